@@ -1,0 +1,7 @@
+"""Ensemble regression and classification on raster features."""
+
+import lazy_loader
+
+__version__ = "0.1.0"
+
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -1,0 +1,1 @@
+"""Fitted model → plan (plain arrays) → kernels. Knows no raster and no file."""

@@ -1,0 +1,1 @@
+"""Compiled code. Importing any module here loads numba."""

@@ -1,0 +1,187 @@
+"""A fitted model as plain arrays and a few kinds of node.
+
+Every node turns columns into columns: one 1-D array a feature or output, one entry a pixel.
+A plan says what to compute, never how: `execution` turns it into functions.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any, Literal, Protocol, TypeAlias
+
+import numpy as np
+
+Columns: TypeAlias = Sequence[np.ndarray] | np.ndarray
+Categories: TypeAlias = Mapping[int, np.ndarray]
+"""The values that each categorical column may hold, by the column's position."""
+Method: TypeAlias = Literal["predict", "predict_proba", "decision_function", "transform"]
+
+
+@dataclass(frozen=True, eq=False)
+class Trees:
+    """The sum of `base` and one leaf of each tree.
+
+    Splits and leaves are numbered across all trees. A link is a split's number, or `~leaf`.
+    A pixel goes left where its value, cast to the thresholds' dtype, is at most the threshold.
+    """
+
+    roots: np.ndarray  # (trees,) links
+    feature: np.ndarray  # (splits,)
+    threshold: np.ndarray  # (splits,) float32 or float64
+    missing_left: np.ndarray  # (splits,) where NaN goes
+    children: np.ndarray  # (splits, 2) links
+    values: np.ndarray  # (leaves, width); float32 values are also summed in float32, in order
+    output: np.ndarray  # (trees,) the first of the `width` outputs that each tree adds to
+    base: np.ndarray  # (outputs,)
+    # Splits by category: where `category_set` is not -1, it names a row of `category_left`,
+    # which tells for each code whether it goes left. Any other value counts as the last code.
+    category_set: np.ndarray | None = None
+    category_left: np.ndarray | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class SymmetricTrees:
+    """Trees that ask one question a level. The answers are the bits of the leaf's number."""
+
+    depth: np.ndarray  # (trees,)
+    feature: np.ndarray  # (splits,) tree by tree, lowest bit first
+    threshold: np.ndarray  # (splits,) a bit is set where the value is above it
+    missing_left: np.ndarray  # (splits,) whether NaN leaves the bit clear
+    values: np.ndarray  # (leaves, outputs), 2 ** depth leaves a tree
+    base: np.ndarray  # (outputs,)
+
+
+@dataclass(frozen=True, eq=False)
+class Linear:
+    """`weights @ columns + bias`."""
+
+    weights: np.ndarray  # (outputs, features)
+    bias: np.ndarray  # (outputs,)
+
+
+@dataclass(frozen=True, eq=False)
+class Arithmetic:
+    """One operation on each column, in the columns' own precision."""
+
+    operation: Literal["add", "subtract", "multiply", "divide", "minimum", "maximum"]
+    operand: np.ndarray  # one number a column, or one for all
+
+
+@dataclass(frozen=True, eq=False)
+class Link:
+    """A fixed function, named in `links.LINKS`, such as "softmax" or "argmax"."""
+
+    name: str
+
+
+@dataclass(frozen=True, eq=False)
+class Select:
+    """Some of the columns, in the given order."""
+
+    positions: np.ndarray
+
+
+@dataclass(frozen=True, eq=False)
+class Encode:
+    """Replace each categorical column, where it stands, by numbers.
+
+    Codes are positions among the column's categories, and `unknown` for any other value.
+    One-hot gives a 0/1 column a category instead, all 0 for any other value.
+    """
+
+    categories: Categories
+    one_hot: bool = False
+    unknown: float = np.nan
+
+
+@dataclass(frozen=True, eq=False)
+class Combine:
+    """Give the same columns to every member, and merge what they return.
+
+    "join" lines up all members' columns. "mean" and "median" work column by column; a weighted
+    median is the lowest value that has half the weight at or below it. "vote" takes one column
+    of class positions from each member, and gives each class's share of the weight.
+    """
+
+    members: tuple[Node, ...]
+    how: Literal["join", "mean", "median", "vote"]
+    weights: np.ndarray | None = None
+    n_classes: int = 0  # for "vote"
+
+
+@dataclass(frozen=True, eq=False)
+class Chain:
+    """Steps in order. No steps at all hand the columns on unchanged."""
+
+    steps: tuple[Node, ...] = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Call:
+    """Leave the work to the estimator's own method."""
+
+    estimator: Any
+    method: Method
+    categories: Categories = field(default_factory=dict)
+
+
+Node: TypeAlias = (
+    Trees | SymmetricTrees | Linear | Arithmetic | Link | Select | Encode | Combine | Chain | Call
+)
+
+
+def chain(*steps: Node) -> Chain:
+    """One flat chain of the steps."""
+    parts = (step.steps if isinstance(step, Chain) else (step,) for step in steps)
+    return Chain(tuple(step for part in parts for step in part))
+
+
+def descend(node: Node) -> Iterator[Node]:
+    """The node and every node inside it."""
+    yield node
+    if isinstance(node, Chain | Combine):
+        for part in node.steps if isinstance(node, Chain) else node.members:
+            yield from descend(part)
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    """The work that a model's methods share, and what each of them adds to it.
+
+    A classifier's "predict" gives positions in its `classes_`, not labels.
+    """
+
+    body: Node
+    heads: Mapping[Method, Node]
+
+    def node(self, method: Method) -> Chain:
+        """All the work of one method."""
+        return chain(self.body, self.heads[method])
+
+    def after(self, *steps: Node) -> Plan:
+        """The same plan, with steps put in front."""
+        return Plan(chain(*steps, self.body), self.heads)
+
+    @classmethod
+    def of_values(cls, *steps: Node) -> Plan:
+        """The plan of a regressor."""
+        return cls(chain(*steps), {"predict": Chain()})
+
+    @classmethod
+    def of_probabilities(cls, *steps: Node) -> Plan:
+        """The plan of a classifier that predicts its most probable class."""
+        return cls(chain(*steps), {"predict": Link("argmax"), "predict_proba": Chain()})
+
+
+class Read(Protocol):
+    """Gives the plan of a fitted estimator.
+
+    An estimator that has a method `_plan(read) -> Plan` offers its own plan, and uses `read`
+    for the estimators inside it. `categories` names the columns that the estimator was given
+    as pandas categories. `name` is what the user calls it.
+    """
+
+    def __call__(
+        self, estimator: Any, categories: Categories | None = None, *, name: str | None = None
+    ) -> Plan: ...

@@ -1,0 +1,1 @@
+"""One module a library, each turning its fitted models into plans."""

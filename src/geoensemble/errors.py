@@ -1,0 +1,49 @@
+"""Everything that geoensemble raises or warns of. Each error is also the fitting builtin."""
+
+
+class GeoensembleError(Exception):
+    """Base of all errors below."""
+
+
+class OptionError(GeoensembleError, ValueError):
+    """An option has a value that cannot be used."""
+
+
+class SourceError(GeoensembleError, OSError):
+    """A file cannot be opened or read."""
+
+
+class RasterError(GeoensembleError, ValueError):
+    """A raster cannot serve as features as it stands."""
+
+
+class BandError(GeoensembleError, ValueError):
+    """Bands are absent, ambiguous or not those that the model needs."""
+
+
+class CRSError(GeoensembleError, ValueError):
+    """A coordinate reference system is missing or does not fit the coordinates."""
+
+
+class LabelError(GeoensembleError, ValueError):
+    """Labels cannot be read, placed on the raster or learned from."""
+
+
+class FoldError(GeoensembleError, ValueError):
+    """Samples cannot be split as asked."""
+
+
+class ModelError(GeoensembleError, ValueError):
+    """A model cannot give what was asked of it."""
+
+
+class WriteError(GeoensembleError, OSError):
+    """A map cannot be written. Whatever was at its path is intact."""
+
+
+class OverwriteError(WriteError, FileExistsError):
+    """Writing would replace a file that is not an earlier map."""
+
+
+class GeoensembleWarning(UserWarning):
+    """Something about the data that changes the result, and that you should know."""

@@ -1,0 +1,1 @@
+"""Groups, splitters and out-of-fold fitting."""

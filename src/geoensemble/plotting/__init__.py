@@ -1,0 +1,1 @@
+"""Every matplotlib call. Takes arrays."""
