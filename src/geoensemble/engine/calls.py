@@ -1,0 +1,89 @@
+"""Running an estimator's own method on columns."""
+
+import re
+import threading
+from contextlib import nullcontext
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from geoensemble.engine.columns import as_matrix, columns_of, float_dtype, take_rows
+from geoensemble.engine.description import classes_of, feature_names, library_of
+from geoensemble.engine.plan import Call, Categories, Columns
+from geoensemble.errors import ModelError
+
+# Bounds the memory of models whose working arrays are far wider than their input.
+ROWS_A_CALL = 1 << 16
+THREAD_SAFE_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost"}
+_one_at_a_time = threading.RLock()
+
+
+def call(node: Call, columns: Columns) -> Columns:
+    """The node's method on the columns, a bounded number of rows at a time."""
+    starts = range(0, len(columns[0]), ROWS_A_CALL)
+    parts = [_call_once(node, take_rows(columns, slice(s, s + ROWS_A_CALL))) for s in starts]
+    return parts[0] if len(parts) == 1 else [np.concatenate(c) for c in zip(*parts, strict=True)]
+
+
+def is_thread_safe(estimator: Any) -> bool:
+    """Whether several threads may predict with the estimator at once, as far as we know."""
+    return library_of(type(estimator)) in THREAD_SAFE_LIBRARIES
+
+
+def _call_once(node: Call, columns: Columns) -> Columns:
+    table = table_for(node.estimator, columns, node.categories)
+    with nullcontext() if is_thread_safe(node.estimator) else _one_at_a_time:
+        result = getattr(node.estimator, node.method)(table)
+    if hasattr(result, "toarray"):
+        result = result.toarray()
+    result = np.asarray(result).reshape(len(table), -1)
+    classes = classes_of(node.estimator) if node.method == "predict" else None
+    return columns_of(result) if classes is None else [_positions(result[:, 0], classes)]
+
+
+def _positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    positions = pd.Index(classes).get_indexer(labels)
+    if (positions < 0).any() and labels.dtype.kind in "OU":  # CatBoost spells out True and False
+        positions = pd.Index(classes.astype(str)).get_indexer(labels.astype(str))
+    if (positions < 0).any():
+        raise ModelError(
+            f"the model predicted {labels[positions < 0][0]!r}, which is not among its classes "
+            f"{classes.tolist()}. Its classes_ must list every label that it predicts."
+        )
+    return positions
+
+
+def table_for(
+    estimator: Any, columns: Columns, categories: Categories
+) -> pd.DataFrame | np.ndarray:
+    """The columns in the form in which the estimator was trained: named or not."""
+    names = feature_names(estimator)
+    holds_text = any(column.dtype.kind not in "biuf" for column in columns)
+    if not categories and not holds_text:
+        matrix = as_matrix(columns).T
+        if names is None and not _wants_made_up_names(estimator):
+            return np.ascontiguousarray(matrix)
+        return pd.DataFrame(matrix, columns=names or estimator.feature_names_in_, copy=False)
+    frame = pd.DataFrame(
+        {
+            position: _series(column, categories.get(position))
+            for position, column in enumerate(columns)
+        }
+    )
+    return frame if names is None else frame.set_axis(names, axis=1)
+
+
+def _wants_made_up_names(estimator: Any) -> bool:
+    """LightGBM may name an array's columns itself, and then warn when an array comes again."""
+    names = getattr(estimator, "feature_names_in_", None)
+    return names is not None and bool(re.fullmatch("Column_0", str(names[0])))
+
+
+def _series(column: np.ndarray, categories: np.ndarray | None) -> Any:
+    if categories is None:
+        return column.astype(float_dtype([column])) if column.dtype.kind in "biu" else column
+    if len(categories):
+        return pd.Categorical.from_codes(pd.Index(categories).get_indexer(column), categories)
+    whole = column.dtype.kind == "f" and bool((column == np.round(column)).all())
+    return pd.Categorical(column.astype(np.int64) if whole else column)

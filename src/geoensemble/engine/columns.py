@@ -1,0 +1,37 @@
+"""Tables as columns, and the precision in which they are computed."""
+
+import numpy as np
+import pandas as pd
+
+from geoensemble.engine.plan import Columns
+
+
+def columns_of(table: pd.DataFrame | np.ndarray) -> list[np.ndarray]:
+    """Split a table into columns. Category columns keep their values, not their codes."""
+    if isinstance(table, pd.DataFrame):
+        return [_values(column) for _, column in table.items()]
+    return list(np.asarray(table).T)
+
+
+def _values(column: pd.Series) -> np.ndarray:
+    nullable = isinstance(column.dtype, pd.api.extensions.ExtensionDtype)
+    if nullable and pd.api.types.is_numeric_dtype(column.dtype):
+        dtype = np.result_type(np.float32, column.dtype.type)
+        return column.to_numpy(dtype, na_value=np.nan)
+    return np.asarray(column)
+
+
+def float_dtype(columns: Columns) -> np.dtype:
+    """float32, or float64 where a column needs it."""
+    dtypes = {column.dtype for column in columns}
+    return np.result_type(np.float32, *(d if d.kind in "biuf" else np.float64 for d in dtypes))
+
+
+def as_matrix(columns: Columns) -> np.ndarray:
+    """The columns as one array of floats, (columns, rows). It may be the input itself."""
+    return np.asarray(columns, float_dtype(columns))
+
+
+def take_rows(columns: Columns, rows: slice | np.ndarray) -> list[np.ndarray]:
+    """The same rows of each column."""
+    return [column[rows] for column in columns]
