@@ -1,0 +1,166 @@
+"""From what the user gives a `RasterStack` to its grid and bands."""
+
+import math
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from numbers import Real
+from typing import Any
+
+from rasterio.crs import CRS
+from rasterio.enums import Resampling
+from rasterio.io import DatasetReaderBase
+
+from geoensemble.errors import CRSError, OptionError, RasterError
+from geoensemble.raster.alignment import Alignment
+from geoensemble.raster.bands import Band, invents_values
+from geoensemble.raster.grid import Grid
+from geoensemble.raster.labelled_arrays import describe_labelled_array, is_labelled_array
+from geoensemble.raster.map import Map
+from geoensemble.raster.names import as_names, check_known, name_bands
+from geoensemble.raster.sources import Source, describe_dataset, describe_path
+
+_RESAMPLINGS = {method.name: method for method in Resampling if method is not Resampling.gauss}
+# Pixels of one nominal size differ by this much in area between projections.
+_SAME_AREA = 0.99
+
+
+def is_raster_object(candidate: object) -> bool:
+    return isinstance(candidate, Map | DatasetReaderBase) or is_labelled_array(candidate)
+
+
+def gather_sources(sources: Any, crs: CRS | None) -> list[tuple[str | None, Source]]:
+    """Each source in the given order, with its dict key. `crs` goes to those that have none."""
+    if isinstance(sources, str | os.PathLike) or is_raster_object(sources):
+        sources = [sources]
+    if isinstance(sources, set | frozenset) or not isinstance(sources, Iterable):
+        raise _not_a_source(sources)
+    pairs = sources.items() if isinstance(sources, Mapping) else ((None, each) for each in sources)
+    gathered: list[tuple[str | None, Source]] = []
+    for key, given in pairs:
+        described = _describe(given)
+        for source in described:
+            name = key if key is None or len(described) == 1 else f"{key}_{source.stem}"
+            grid = replace(source.grid, crs=source.grid.crs or crs)
+            gathered.append((None if name is None else str(name), replace(source, grid=grid)))
+    if not gathered:
+        raise OptionError("No raster was given. If the list came from a glob, check its pattern.")
+    return gathered
+
+
+def _describe(given: Any) -> list[Source]:
+    if isinstance(given, Map):
+        return [given.source]
+    if isinstance(given, str | os.PathLike):
+        return [describe_path(given)]
+    if isinstance(given, DatasetReaderBase):
+        return [describe_dataset(given)]
+    if is_labelled_array(given):
+        return describe_labelled_array(given)
+    raise _not_a_source(given)
+
+
+def _not_a_source(given: object) -> OptionError:
+    return OptionError(
+        f"A {type(given).__name__} cannot serve as a raster. Give a path, a URL, an open rasterio "
+        "dataset, an xarray object or a Map, or a list or {name: source} dict of them."
+    )
+
+
+def finest_grid(sources: Sequence[Source]) -> Grid:
+    placed = next((source for source in sources if source.grid.crs), sources[0])
+    finest = placed.grid
+    for source in sources:
+        if math.prod(source.grid.pixel_size_in(finest)) < _SAME_AREA:
+            finest = source.grid
+    return replace(finest, crs=finest.crs or placed.grid.crs)
+
+
+def check_placed(source: Source, grid: Grid) -> None:
+    """Refuse a source whose place on the grid would be a guess, or that lies beside it."""
+    own = source.grid
+    if own.shape == grid.shape and own.offset_in(grid) == (0, 0):
+        return
+    extents = f"It spans {own.describe_extent()}, and the stack {grid.describe_extent()}."
+    if not (own.is_georeferenced and grid.is_georeferenced):
+        raise RasterError(
+            f"Without georeferencing on both sides, {source.title} ({own.height} × {own.width}) "
+            f"cannot be placed on the stack's grid ({grid.height} × {grid.width}). {extents} "
+            "Georeference all rasters, or give ones of one size that all lack it."
+        )
+    if (own.crs is None) != (grid.crs is None):
+        raise CRSError(
+            f"Without a CRS on both sides, {source.title} cannot be placed on the stack's grid. "
+            f"{extents} State the missing CRS with crs=."
+        )
+    if not own.overlaps(grid):
+        raise RasterError(
+            f"No part of {source.title} is on the stack's grid. {extents} Check that it is the "
+            "right file, and that its CRS is right."
+        )
+
+
+def assemble_bands(
+    sources: Sequence[tuple[str | None, Source]],
+    grid: Grid,
+    *,
+    names: str | Iterable[str] | None = None,
+    categorical: str | Iterable[str] = (),
+    nodata: Any = None,
+    resampling: Any = None,
+) -> tuple[Band, ...]:
+    names = name_bands(sources, names)
+    categorical = as_names(categorical)
+    check_known(categorical, names, "categorical=")
+    for option, value in (("nodata=", nodata), ("resampling=", resampling)):
+        check_known(value if isinstance(value, Mapping) else (), names, option)
+    bands: list[Band] = []
+    for _, source in sources:
+        check_placed(source, grid)
+        alignment = Alignment(source.grid, grid)
+        for stored in source.bands:
+            name = names[len(bands)]
+            is_categorical = name in categorical or source.classes is not None
+            method = _chosen_resampling(resampling, name, is_categorical)
+            default = alignment.default_resampling(is_categorical)
+            fill = nodata.get(name) if isinstance(nodata, Mapping) else nodata
+            band = Band(
+                name,
+                source,
+                stored,
+                is_categorical,
+                resampling=default if default is None or method is None else method,
+                nodata=_stated_nodata(fill),
+                # Our class maps declare their nodata, and −9999 may be one of their classes.
+                guesses_fill=fill is None and source.classes is None,
+            )
+            bands.append(band)
+    return tuple(bands)
+
+
+def _stated_nodata(nodata: object) -> float | None:
+    if nodata is None or nodata is False:
+        return None
+    if nodata is True or not isinstance(nodata, Real):
+        raise OptionError(
+            f"nodata={nodata!r} is not a fill value. Give a number, False to guess no fill, or a "
+            "dict of these by band name."
+        )
+    return float(nodata)
+
+
+def _chosen_resampling(option: Any, name: str, is_categorical: bool) -> Resampling | None:
+    chosen = option.get(name) if isinstance(option, Mapping) else option
+    if chosen is None:
+        return None
+    method = _RESAMPLINGS.get(str(getattr(chosen, "name", chosen)))
+    if method is None:
+        raise OptionError(f"resampling={chosen!r} is unknown. Use {', '.join(_RESAMPLINGS)}.")
+    if not (is_categorical and invents_values(method)):
+        return method
+    if isinstance(option, Mapping):
+        raise OptionError(
+            f"resampling={method.name!r} would invent codes in the categorical band {name!r}. "
+            "Use 'nearest' or 'mode'."
+        )
+    return None

@@ -1,0 +1,206 @@
+"""Where a raster's pixels lie."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+from affine import Affine
+from numpy.typing import ArrayLike
+from rasterio.crs import CRS
+from rasterio.windows import Window
+
+from geoensemble.errors import CRSError
+from geoensemble.plotting.frame import Frame
+
+TILE = 256
+"""The side of the tiles in which sources are warped and maps are stored."""
+
+# Grids that differ by less than this share of a pixel differ only by rounding.
+_ROUNDING = 1e-3
+
+
+@dataclass(frozen=True)
+class Grid:
+    """Rows and columns placed by a transform. Without georeferencing that is the identity."""
+
+    crs: CRS | None
+    transform: Affine
+    height: int
+    width: int
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    @property
+    def window(self) -> Window:
+        return Window(0, 0, self.width, self.height)
+
+    @property
+    def is_georeferenced(self) -> bool:
+        return self.crs is not None or self.transform != Affine.identity()
+
+    @property
+    def bounds(self) -> tuple[float, float, float, float]:
+        """Least x, least y, greatest x, greatest y."""
+        x, y = self.to_world(*window_lattice(self.window, 2))
+        return float(x.min()), float(y.min()), float(x.max()), float(y.max())
+
+    @property
+    def frame(self) -> Frame:
+        """What a plot needs to know of the grid."""
+        frame = Frame(self.height, self.width, self.transform[:6], "lengths")
+        if self.crs is not None and self.crs.is_geographic:
+            return frame._replace(units="degrees")
+        return frame if self.is_georeferenced else frame._replace(units="pixels")
+
+    def to_world(self, columns: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """Coordinates of positions in pixels. The first pixel's centre is at (0.5, 0.5)."""
+        a, b, c, d, e, f = self.transform[:6]
+        columns, rows = np.asarray(columns, float), np.asarray(rows, float)
+        return a * columns + b * rows + c, d * columns + e * rows + f
+
+    def to_pixels(self, x: ArrayLike, y: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
+        """The inverse of `to_world`: fractional columns and rows."""
+        a, b, c, d, e, f = self.transform[:6]
+        # The origin goes first and the division last, so that pixel edges come out whole.
+        x, y = np.asarray(x, float) - c, np.asarray(y, float) - f
+        determinant = a * e - b * d
+        with np.errstate(invalid="ignore"):
+            return (e * x - b * y) / determinant, (a * y - d * x) / determinant
+
+    def shares_frame(self, other: "Grid") -> bool:
+        """Whether coordinates mean the same in both grids."""
+        return self.crs is None or other.crs is None or self.crs == other.crs
+
+    def locate_in(
+        self, other: "Grid", columns: ArrayLike, rows: ArrayLike
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Positions in our pixels as positions in `other`'s; not finite where it has none."""
+        x, y = self.to_world(columns, rows)
+        if not self.shares_frame(other):
+            x, y = reproject_points(x, y, self.crs, other.crs)
+        return other.to_pixels(x, y)
+
+    def offset_in(self, other: "Grid") -> tuple[int, int] | None:
+        """Our first pixel's column and row in `other`, if the pixels of both coincide."""
+        if not self.shares_frame(other):
+            return None
+        corners = window_lattice(self.window, 2)
+        shifts = np.subtract(self.locate_in(other, *corners), corners)
+        whole = np.round(shifts[:, :1])
+        if np.abs(shifts - whole).max() > _ROUNDING:
+            return None
+        return int(whole[0, 0]), int(whole[1, 0])
+
+    def pixel_size_in(self, other: "Grid") -> tuple[float, float]:
+        """The typical width and height of our pixels, counted in `other`'s pixels."""
+        columns, rows = window_lattice(self.window, 5)
+        here = np.array(self.locate_in(other, columns, rows))
+        with np.errstate(invalid="ignore"):
+            sizes = np.array(
+                [
+                    np.hypot(*(self.locate_in(other, columns + right, rows + down) - here))
+                    for right, down in ((1, 0), (0, 1))
+                ]
+            )
+        sizes = sizes[:, np.isfinite(sizes).all(axis=0)]
+        width, height = np.median(sizes, axis=1) if sizes.size else (1, 1)
+        return float(width), float(height)
+
+    def footprint_in(self, other: "Grid", window: Window, margin: int = 0) -> Window | None:
+        """The window of `other`, perhaps beyond its edges, that holds one of our windows."""
+        positions = np.array(self.locate_in(other, *window_lattice(window, 17)))
+        positions = positions[:, np.isfinite(positions).all(axis=0)]
+        if not positions.size:
+            return None
+        left, top = (int(edge) - margin for edge in np.floor(positions.min(axis=1)))
+        right, bottom = (int(edge) + margin for edge in np.ceil(positions.max(axis=1)))
+        return Window(left, top, right - left, bottom - top)
+
+    def overlaps(self, other: "Grid") -> bool:
+        # Either may be unable to express the other's corners, as a UTM zone cannot the globe's.
+        return any(
+            overlap(first.footprint_in(second, first.window), second.window) is not None
+            for first, second in ((self, other), (other, self))
+        )
+
+    def describe_extent(self) -> str:
+        return describe_extent(self.bounds, self.crs)
+
+
+def window_lattice(window: Window, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Columns and rows of `count` × `count` points that span a window, corner to corner."""
+    steps = np.linspace(0, 1, count)
+    return (
+        np.tile(window.col_off + steps * window.width, count),
+        np.repeat(window.row_off + steps * window.height, count),
+    )
+
+
+def overlap(first: Window | None, second: Window) -> Window | None:
+    if first is None:
+        return None
+    left, top = max(first.col_off, second.col_off), max(first.row_off, second.row_off)
+    right = min(first.col_off + first.width, second.col_off + second.width)
+    bottom = min(first.row_off + first.height, second.row_off + second.height)
+    return Window(left, top, right - left, bottom - top) if right > left and bottom > top else None
+
+
+def slices_within(part: Window, whole: Window) -> tuple[slice, slice]:
+    """Where `part` lies in an array that holds `whole`."""
+    top, left = part.row_off - whole.row_off, part.col_off - whole.col_off
+    return slice(top, top + part.height), slice(left, left + part.width)
+
+
+def tiles_touching(window: Window, height: int, width: int) -> Iterator[Window]:
+    """The whole tiles, counted from the grid's origin, that share pixels with a window."""
+    for top in range(window.row_off // height * height, window.row_off + window.height, height):
+        for left in range(window.col_off // width * width, window.col_off + window.width, width):
+            yield Window(left, top, width, height)
+
+
+def parse_crs(crs: object) -> CRS | None:
+    if crs is None:
+        return None
+    try:
+        return CRS.from_user_input(crs)
+    except ValueError as error:
+        raise CRSError(
+            f"crs={crs!r} is not a coordinate reference system. Give a code such as "
+            "'EPSG:4326', or WKT."
+        ) from error
+
+
+def name_crs(crs: CRS | None) -> str:
+    if crs is None:
+        return "no CRS"
+    authority = crs.to_authority()
+    return ":".join(authority) if authority else "a custom CRS"
+
+
+def describe_extent(bounds: ArrayLike, crs: CRS | None) -> str:
+    left, bottom, right, top = np.asarray(bounds)
+    return f"x {left:.8g} to {right:.8g}, y {bottom:.8g} to {top:.8g} ({name_crs(crs)})"
+
+
+def reproject_points(
+    x: np.ndarray, y: np.ndarray, source: CRS, target: CRS
+) -> tuple[np.ndarray, np.ndarray]:
+    """Coordinates in another CRS; infinite where it cannot express them."""
+    return _transformer(source.to_wkt(), target.to_wkt()).transform(x, y)
+
+
+@lru_cache(maxsize=32)
+def _transformer(source: str, target: str) -> Any:
+    import pyproj
+
+    try:
+        return pyproj.Transformer.from_crs(source, target, always_xy=True)
+    except pyproj.exceptions.ProjError as error:
+        raise CRSError(
+            f"Coordinates cannot be converted from {pyproj.CRS(source).name!r} to "
+            f"{pyproj.CRS(target).name!r}. Give the data whose CRS is wrong its real one."
+        ) from error

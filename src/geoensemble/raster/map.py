@@ -1,0 +1,81 @@
+"""A finished map, in a file or in memory."""
+
+import os
+from contextlib import closing
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from affine import Affine
+from rasterio.crs import CRS
+from rasterio.windows import Window
+
+from geoensemble.errors import BandError
+from geoensemble.raster.gdal import InMemoryFile
+from geoensemble.raster.grid import name_crs
+from geoensemble.raster.names import list_names, name_bands
+from geoensemble.raster.sources import describe_memory, describe_path
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+
+
+class Map:
+    """A map that `predict_map` made. `Map(path)` opens one again.
+
+    It can be a source, a mask or the labels of a `RasterStack`.
+    """
+
+    def __init__(self, path: str | os.PathLike[str] | InMemoryFile) -> None:
+        self.path: Path | None = None
+        """The file, or None for a map in memory."""
+        if isinstance(path, InMemoryFile):
+            self.source = describe_memory(path, "the map in memory")
+        else:
+            self.source = describe_path(path)
+            self.path = Path(path).expanduser().absolute() if self.source.files else Path(path)
+
+    @property
+    def classes(self) -> dict[int, Any] | None:
+        """`{code: label}`, or None for a map of values."""
+        return None if self.source.classes is None else dict(self.source.classes)
+
+    @property
+    def names(self) -> list[str]:
+        return name_bands([(None, self.source)], None)
+
+    @property
+    def crs(self) -> CRS | None:
+        return self.source.grid.crs
+
+    @property
+    def transform(self) -> Affine:
+        return self.source.grid.transform
+
+    def read(self, window: Window | None = None) -> np.ma.MaskedArray:
+        """The values with nodata masked: (bands, rows, columns), or 2-D for one band."""
+        with closing(self.source.open()) as dataset:
+            return dataset.read(1 if dataset.count == 1 else None, window=window, masked=True)
+
+    def plot(self, ax: "Axes | None" = None, *, band: str | None = None) -> "Axes":
+        """Draw one band, by default the first, with a legend or a colour bar."""
+        from geoensemble.plotting import maps
+
+        names, grid = self.names, self.source.grid
+        band = names[0] if band is None else band
+        if band not in names:
+            raise BandError(f"The map has no band {band!r}. Choose from {list_names(names)}.")
+        with closing(self.source.open()) as dataset:
+            shape = maps.preview_shape(*grid.shape)
+            values = dataset.read(names.index(band) + 1, out_shape=shape, masked=True)
+        if self.classes is None:
+            return maps.draw_values(values, band, grid.frame, ax)
+        return maps.draw_classes(values, self.classes, grid.frame, ax)
+
+    def __repr__(self) -> str:
+        grid = self.source.grid
+        content = list_names(self.classes.values() if self.classes else self.names)
+        return (
+            f"<Map {self.path or 'in memory'}: {grid.height} × {grid.width}, "
+            f"{name_crs(grid.crs)}; {content}>"
+        )

@@ -1,0 +1,94 @@
+"""What bands are called. Models find their features by these names."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+
+from geoensemble.errors import BandError
+from geoensemble.raster.sources import Source
+
+_GENERIC = re.compile(r"(band|layer|lyr|channel)[ _.-]?\d+", re.IGNORECASE)
+
+
+def is_generic_name(name: object) -> bool:
+    """Whether a name gives only a band's position.
+
+    >>> is_generic_name("band_1"), is_generic_name("Layer 2"), is_generic_name("B04")
+    (True, True, False)
+    """
+    return _GENERIC.fullmatch(str(name).strip()) is not None
+
+
+def list_names(names: Iterable[object], most: int = 20) -> str:
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - most} more" if len(texts) > most else ""
+    return ", ".join(texts[:most]) + rest
+
+
+def as_names(names: str | Iterable[str]) -> list[str]:
+    return [names] if isinstance(names, str) else [str(name) for name in names]
+
+
+def check_known(wanted: Iterable[str], names: Sequence[str], option: str) -> None:
+    if absent := [repr(name) for name in wanted if name not in names]:
+        raise BandError(
+            f"{option} names {list_names(absent)}, which the stack lacks (it has "
+            f"{list_names(names)}). Use one of these, or rename bands with names=."
+        )
+
+
+def check_distinct(names: Sequence[str]) -> None:
+    if repeated := [repr(name) for name, count in Counter(names).items() if count > 1]:
+        raise BandError(
+            f"More than one band would be called {list_names(repeated)}, so a model could not tell "
+            "them apart. Give each a name of its own, with names= or a {name: source} dict."
+        )
+
+
+def name_bands(
+    sources: Sequence[tuple[str | None, Source]], given: str | Iterable[str] | None
+) -> list[str]:
+    """A name for each band of each source, which comes with its dict key or None."""
+    if given is None:
+        names = _derive_names(sources)
+    else:
+        names, count = as_names(given), sum(len(source.bands) for _, source in sources)
+        if len(names) != count:
+            raise BandError(
+                f"names= has {len(names)} names ({list_names(names)}), but the sources hold "
+                f"{count} bands. Give one name a band; a band of transparency takes none."
+            )
+    check_distinct(names)
+    return names
+
+
+def _derive_names(sources: Sequence[tuple[str | None, Source]]) -> list[str]:
+    names: list[str] = []
+    prefixes: list[str | None] = []
+    for key, source in sources:
+        numbers = range(1, len(source.bands) + 1)
+        descriptions = _useful_descriptions(source)
+        stem = source.stem if key is None else key
+        if key is not None and len(numbers) > 1:
+            own = [f"{key}_{suffix}" for suffix in descriptions or numbers]
+        elif key is None and descriptions:
+            own = descriptions
+        elif stem is not None and len(numbers) == 1:
+            own = [stem]
+        elif stem is not None and len(sources) > 1:
+            own = [f"{stem}_{number}" for number in numbers]
+        else:
+            own = [f"band_{len(names) + number}" for number in numbers]
+        names += own
+        prefixes += [stem if own is descriptions else None] * len(own)
+    counts = Counter(names)
+    return [
+        f"{prefix}_{name}" if prefix and counts[name] > 1 else name
+        for prefix, name in zip(prefixes, names, strict=True)
+    ]
+
+
+def _useful_descriptions(source: Source) -> list[str] | None:
+    descriptions = [str(band.description or "").strip() for band in source.bands]
+    is_useful = all(text and not is_generic_name(text) for text in descriptions)
+    return descriptions if is_useful and len(set(descriptions)) == len(descriptions) else None

@@ -1,0 +1,188 @@
+"""One raster, described once, so that any thread can open it for itself."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+import numpy as np
+import rasterio.shutil
+from rasterio.enums import ColorInterp, MaskFlags
+from rasterio.io import DatasetReaderBase
+from rasterio.vrt import WarpedVRT
+from rasterio.windows import Window
+
+from geoensemble.errors import RasterError, SourceError
+from geoensemble.raster.gdal import (
+    GDAL_ERRORS,
+    InMemoryFile,
+    georeferencing_optional,
+    open_dataset,
+    reopen_dataset,
+    root_cause,
+)
+from geoensemble.raster.grid import Grid, overlap, window_lattice
+from geoensemble.raster.layout import classes_in_tags
+
+_OPAQUE = (1, 255, 4095, 32767, 65535)
+
+
+@dataclass(frozen=True)
+class StoredBand:
+    """A band as its file declares it. Indexes count from 1, as in GDAL."""
+
+    index: int
+    dtype: np.dtype
+    description: str | None = None
+    nodata: float | None = None
+    scale: float = 1.0
+    offset: float = 0.0
+    mask_index: int | None = None  # The band through which its stored mask is read.
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """`open()` gives a new handle with rasterio's `read`, `read_masks` and `close`."""
+
+    title: str  # For messages.
+    stem: str | None  # For band names; None for a raster that has no file.
+    grid: Grid
+    bands: tuple[StoredBand, ...]
+    block_shape: tuple[int, int]
+    open: Callable[[], Any]
+    files: tuple[Path, ...] = ()
+    alpha_index: int | None = None
+    classes: dict[int, Any] | None = None
+    memory: InMemoryFile | None = None  # Lives as long as the source does.
+
+
+def describe_path(path: str | os.PathLike[str], **options: Any) -> Source:
+    address = os.fspath(path)
+    local = Path(address).expanduser()
+    if os.path.exists(local):  # noqa: PTH110 - Path.exists raises on a long URL.
+        # Handles are opened later, when the working directory may be another.
+        address = str(local.absolute())
+    try:
+        with open_dataset(address, **options) as dataset:
+            return _describe(dataset, address, options)
+    except GDAL_ERRORS as error:
+        raise SourceError(
+            f"{os.fspath(path)!r} cannot be opened as a raster: {root_cause(error)}. "
+            "Check the path, and that the file is whole and in a format that GDAL reads."
+        ) from error
+
+
+def describe_memory(memory: InMemoryFile, title: str) -> Source:
+    return replace(describe_path(memory.address), title=title, stem=None, memory=memory)
+
+
+def describe_dataset(dataset: DatasetReaderBase) -> Source:
+    """An open dataset serves one thread and may soon be closed, so we keep none."""
+    if dataset.closed:
+        raise SourceError(f"The dataset {dataset.name!r} is closed. Give it open, or by its path.")
+    is_warped = isinstance(dataset, WarpedVRT)
+    origin = dataset
+    while isinstance(origin, WarpedVRT):
+        origin = origin.src_dataset
+    can_reopen = origin.mode == "r" and origin.driver != "MEM" and "/vsimem/" not in origin.name
+    if can_reopen and not is_warped:
+        return describe_path(dataset.name, **(dataset.options or {}))
+    memory = InMemoryFile()
+    with georeferencing_optional():
+        if can_reopen:
+            rasterio.shutil.copy(dataset, memory.address, driver="VRT")
+        else:
+            rasterio.shutil.copy(dataset, memory.address, driver="GTiff", interleave="band")
+    files = _local_files(origin)
+    source = describe_memory(memory, repr(origin.name) if files else "the dataset in memory")
+    return replace(source, files=files, stem=_stem(origin.name) if files else None)
+
+
+def _describe(dataset: DatasetReaderBase, address: str, options: dict[str, Any]) -> Source:
+    _check_usable(dataset)
+    alpha_index = _alpha_index(dataset)
+    columns = (dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets)
+    bands = tuple(
+        StoredBand(index, np.dtype(dtype), *declared, mask_index=_mask_index(index, flags))
+        for index, dtype, flags, *declared in zip(
+            dataset.indexes, dataset.dtypes, dataset.mask_flag_enums, *columns, strict=True
+        )
+        if index != alpha_index
+    )
+    has_transform = not dataset.transform.is_identity
+    return Source(
+        title=repr(address),
+        stem=_stem(address),
+        grid=Grid(dataset.crs or None, dataset.transform, dataset.height, dataset.width),
+        bands=bands,
+        block_shape=dataset.block_shapes[0],
+        open=partial(reopen_dataset, address, has_transform=has_transform, **options),
+        files=_local_files(dataset),
+        alpha_index=alpha_index,
+        classes=classes_in_tags(dataset.tags()) if len(bands) == 1 else None,
+    )
+
+
+def _check_usable(dataset: DatasetReaderBase) -> None:
+    if not dataset.count:
+        raise RasterError(
+            f"{dataset.name!r} holds several rasters. Name one: {', '.join(dataset.subdatasets)}."
+        )
+    if any(dtype.startswith("complex") for dtype in dataset.dtypes):
+        raise RasterError(
+            f"{dataset.name!r} holds complex numbers, which models cannot use. "
+            "Convert them to amplitude or phase first."
+        )
+    if dataset.transform.is_identity and (dataset.gcps[0] or dataset.rpcs):
+        raise RasterError(
+            f"{dataset.name!r} is placed only by control points or RPCs, so it has no grid. "
+            "Warp it to one first, with gdalwarp."
+        )
+
+
+def _stem(address: str) -> str:
+    last = address.split("?")[0].replace("\\", "/").rsplit(":", 1)[-1]
+    return PurePosixPath(last).stem
+
+
+def _mask_index(index: int, flags: list[MaskFlags]) -> int | None:
+    # Masks that GDAL derives from nodata or alpha do not combine, so the reader derives its own.
+    if MaskFlags.per_dataset in flags:
+        return None if MaskFlags.alpha in flags else 1
+    return None if flags else index
+
+
+def _alpha_index(dataset: DatasetReaderBase) -> int | None:
+    """The band that is tagged as alpha and looks it: mostly clear or opaque, not a picture."""
+    if dataset.count == 1 or ColorInterp.alpha not in dataset.colorinterp:
+        return None
+    index = dataset.colorinterp.index(ColorInterp.alpha) + 1
+    whole = Window(0, 0, dataset.width, dataset.height)
+    patches = (
+        overlap(Window(int(column) - 16, int(row) - 16, 32, 32), whole)
+        for column, row in zip(*window_lattice(whole, 7), strict=True)
+    )
+    values = np.concatenate([dataset.read(index, window=patch).ravel() for patch in patches])
+    if not values.any():
+        values = dataset.read(index, out_shape=np.minimum(dataset.shape, 1024).tolist())
+    visible = values[values > 0]
+    if visible.size and (visible.max() not in _OPAQUE or np.mean(visible == visible.max()) < 0.5):
+        return None
+    return index
+
+
+def _local_files(dataset: DatasetReaderBase) -> tuple[Path, ...]:
+    """The files on disk behind a dataset, through any depth of VRTs."""
+    found: dict[Path, None] = {}
+    waiting = list(dataset.files)
+    while waiting:
+        name = waiting.pop(0)
+        if not os.path.isfile(name) or Path(name).resolve() in found:  # noqa: PTH113
+            continue
+        found[Path(name).resolve()] = None
+        if name.lower().endswith(".vrt") and name != dataset.name:
+            with open_dataset(name) as inner:
+                waiting += inner.files
+    return tuple(found)

@@ -1,0 +1,199 @@
+"""Write a map so that it appears whole or not at all."""
+
+import os
+import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, Self
+
+import numpy as np
+import rasterio
+import rasterio.shutil
+from rasterio.windows import Window
+
+from geoensemble.errors import WriteError
+from geoensemble.plotting.palette import class_colours
+from geoensemble.raster.destination import Destination
+from geoensemble.raster.gdal import (
+    GDAL_ERRORS,
+    InMemoryFile,
+    georeferencing_optional,
+    open_dataset,
+    root_cause,
+)
+from geoensemble.raster.grid import TILE
+from geoensemble.raster.layout import Layout
+from geoensemble.raster.map import Map
+
+if TYPE_CHECKING:
+    from geoensemble.raster.stack import RasterStack
+
+__all__ = ["CREATION_OPTIONS", "TILE", "MapWriter"]
+
+# Every GIS reads DEFLATE. Its lowest level is faster than LZW, and higher ones gain little.
+CREATION_OPTIONS: dict[str, Any] = {
+    "tiled": True,
+    "blockxsize": TILE,
+    "blockysize": TILE,
+    "compress": "deflate",
+    "zlevel": 1,
+    "interleave": "band",
+    "bigtiff": "if_safer",
+}
+
+
+class MapWriter:
+    """One map on a stack's grid: `write` its windows, `finish`, then `publish`.
+
+    Use it as a context manager. Until `publish`, whatever is at `path` stays as it is, and
+    leaving the context discards the work. Pixels that are never written are nodata.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None,
+        stack: "RasterStack",
+        layout: Layout,
+        *,
+        overwrite: bool = False,
+        cog: bool = False,
+        threads: int = 1,
+    ) -> None:
+        self._destination = None if path is None else Destination(path, stack.files, overwrite)
+        self._grid, self._layout, self._cog, self._threads = stack.grid, layout, cog, threads
+        self._checksums: dict[Window, int] = {}
+        self._dataset: Any = None
+        self._memory: InMemoryFile | None = None
+        self._names: Path | None = None
+        self._is_finished = False
+
+    @property
+    def path(self) -> Path | None:
+        """Where the map will be, with links resolved."""
+        return None if self._destination is None else self._destination.path
+
+    def __enter__(self) -> Self:
+        try:
+            with self._reporting():
+                self._create()
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._dataset is not None:
+            with suppress(*GDAL_ERRORS), rasterio.Env():
+                self._dataset.close()
+        self._memory = None
+        if self._destination is not None:
+            self._destination.discard_temporaries()
+
+    def write(self, window: Window, values: np.ndarray) -> None:
+        """Store (bands, rows, columns). Call it from one thread at a time, once a pixel."""
+        dtype = self._layout.dtype
+        expected = (len(self._layout.band_names), window.height, window.width)
+        stored = np.ascontiguousarray(values, dtype)
+        # rasterio would stretch another shape to fit, and wrap a code that is out of range.
+        is_wrapped = dtype.kind != "f" and values.dtype != dtype and (stored != values).any()
+        if stored.shape != expected or is_wrapped:
+            raise WriteError(
+                f"{values.dtype} values of shape {values.shape} do not fit a window that holds "
+                f"{dtype} values of shape {expected}."
+            )
+        with self._reporting():
+            self._dataset.write(stored, window=window)
+        self._checksums[window] = zlib.crc32(stored.data)
+
+    def finish(self) -> None:
+        """Close the file and prove that it holds what was written."""
+        if self._is_finished:
+            return
+        with self._reporting(), rasterio.Env():
+            self._dataset.close()
+            if self._cog:
+                self._convert_to_cog()
+            self._verify()
+            if self._destination is not None:
+                with Path(self._address).open("rb+") as file:
+                    os.fsync(file.fileno())
+                self._names = self._destination.stage_names(self._layout.classes)
+        self._is_finished = True
+
+    def publish(self) -> Map:
+        """Give the finished file its name."""
+        self.finish()
+        if self._destination is None:
+            assert self._memory is not None
+            return Map(self._memory)
+        with self._reporting():
+            self._destination.replace_with(Path(self._address), self._names)
+        return Map(self._destination.path)
+
+    def _new_address(self) -> str:
+        if self._destination is not None:
+            return str(self._destination.temporary())
+        self._memory = InMemoryFile()
+        return self._memory.address
+
+    def _create(self) -> None:
+        grid, layout = self._grid, self._layout
+        has_palette = layout.classes is not None and layout.dtype.kind == "u"
+        self._address = self._new_address()
+        self._dataset = open_dataset(
+            self._address,
+            "w",
+            driver="GTiff",
+            height=grid.height,
+            width=grid.width,
+            count=len(layout.band_names),
+            dtype=layout.dtype,
+            nodata=layout.nodata,
+            crs=grid.crs,
+            transform=grid.transform if grid.is_georeferenced else None,
+            photometric="palette" if has_palette else "minisblack",
+            num_threads=self._threads,
+            **CREATION_OPTIONS,
+        )
+        self._dataset.descriptions = layout.band_names
+        self._dataset.update_tags(**layout.tags())
+        if has_palette:
+            colours = class_colours(len(layout.codes))
+            self._dataset.write_colormap(1, dict(zip(layout.codes.tolist(), colours, strict=True)))
+
+    def _convert_to_cog(self) -> None:
+        plain, _plain_memory = self._address, self._memory
+        self._address = self._new_address()
+        with georeferencing_optional():
+            rasterio.shutil.copy(
+                plain,
+                self._address,
+                driver="COG",
+                compress=CREATION_OPTIONS["compress"],
+                level=CREATION_OPTIONS["zlevel"],
+                bigtiff=CREATION_OPTIONS["bigtiff"],
+                blocksize=TILE,
+                num_threads=self._threads,
+                overview_resampling="average" if self._layout.classes is None else "mode",
+            )
+
+    def _verify(self) -> None:
+        # GDAL can fail to write without a word, and reads a tile that it lost as nodata.
+        with open_dataset(self._address, num_threads=self._threads) as dataset:
+            for window, checksum in self._checksums.items():
+                if zlib.crc32(dataset.read(window=window).data) != checksum:
+                    raise OSError(f"the pixels near row {window.row_off} were not stored")
+
+    @contextmanager
+    def _reporting(self) -> Iterator[None]:
+        try:
+            yield
+        except WriteError:
+            raise
+        except GDAL_ERRORS as error:
+            title = "The map" if self._destination is None else self._destination.title
+            raise WriteError(
+                f"{title} could not be written: {root_cause(error)}. Check free space, quotas "
+                "and permissions. Any earlier map is intact."
+            ) from error
