@@ -64,6 +64,10 @@ def draw_values(values: np.ma.MaskedArray, name: str, frame: Frame, ax: Axes | N
     return ax
 
 
+def set_title(ax: Axes, title: str) -> None:
+    ax.set_title(title, parse_math=False)
+
+
 def _add_legend(ax: Axes, colours: np.ndarray, labels: Sequence[str]) -> None:
     if not labels:
         return

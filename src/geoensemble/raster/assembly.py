@@ -5,6 +5,7 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from numbers import Real
+from pathlib import Path
 from typing import Any
 
 from rasterio.crs import CRS
@@ -14,6 +15,7 @@ from rasterio.io import DatasetReaderBase
 from geoensemble.errors import CRSError, OptionError, RasterError
 from geoensemble.raster.alignment import Alignment
 from geoensemble.raster.bands import Band, invents_values
+from geoensemble.raster.gdal import GDAL_ERRORS, open_dataset
 from geoensemble.raster.grid import Grid
 from geoensemble.raster.labelled_arrays import describe_labelled_array, is_labelled_array
 from geoensemble.raster.map import Map
@@ -23,14 +25,35 @@ from geoensemble.raster.sources import Source, describe_dataset, describe_path
 _RESAMPLINGS = {method.name: method for method in Resampling if method is not Resampling.gauss}
 # Pixels of one nominal size differ by this much in area between projections.
 _SAME_AREA = 0.99
+# GDAL would open some of these as rasters: a table of x, y and a value, for one.
+_NOT_RASTERS = (".csv", ".tsv", ".txt", ".shp", ".geojson", ".kml")
 
 
 def is_raster_object(candidate: object) -> bool:
     return isinstance(candidate, Map | DatasetReaderBase) or is_labelled_array(candidate)
 
 
-def gather_sources(sources: Any, crs: CRS | None) -> list[tuple[str | None, Source]]:
-    """Each source in the given order, with its dict key. `crs` goes to those that have none."""
+def is_raster(candidate: object) -> bool:
+    """Whether labels or a mask are a raster, rather than vectors or a table."""
+    if not isinstance(candidate, str | os.PathLike):
+        return is_raster_object(candidate)
+    suffix = Path(candidate).suffix.lower()
+    if suffix in (".tif", ".tiff") or suffix in _NOT_RASTERS:
+        return suffix not in _NOT_RASTERS
+    try:
+        open_dataset(os.path.expanduser(candidate)).close()  # noqa: PTH111 - Path mangles URLs.
+    except GDAL_ERRORS:
+        return False
+    return True
+
+
+def gather_sources(
+    sources: Any, crs: CRS | None, *, corrects: bool = False
+) -> list[tuple[str | None, Source]]:
+    """Each source in the given order, with its dict key.
+
+    `crs` goes to those that have none, or to all if it `corrects`.
+    """
     if isinstance(sources, str | os.PathLike) or is_raster_object(sources):
         sources = [sources]
     if isinstance(sources, set | frozenset) or not isinstance(sources, Iterable):
@@ -41,7 +64,8 @@ def gather_sources(sources: Any, crs: CRS | None) -> list[tuple[str | None, Sour
         described = _describe(given)
         for source in described:
             name = key if key is None or len(described) == 1 else f"{key}_{source.stem}"
-            grid = replace(source.grid, crs=source.grid.crs or crs)
+            own = None if corrects and crs else source.grid.crs
+            grid = replace(source.grid, crs=own or crs)
             gathered.append((None if name is None else str(name), replace(source, grid=grid)))
     if not gathered:
         raise OptionError("No raster was given. If the list came from a glob, check its pattern.")
@@ -49,6 +73,8 @@ def gather_sources(sources: Any, crs: CRS | None) -> list[tuple[str | None, Sour
 
 
 def _describe(given: Any) -> list[Source]:
+    if isinstance(given, Source):
+        return [given]
     if isinstance(given, Map):
         return [given.source]
     if isinstance(given, str | os.PathLike):
@@ -65,6 +91,14 @@ def _not_a_source(given: object) -> OptionError:
         f"A {type(given).__name__} cannot serve as a raster. Give a path, a URL, an open rasterio "
         "dataset, an xarray object or a Map, or a list or {name: source} dict of them."
     )
+
+
+def mask_band(mask: Any, grid: Grid, crs: CRS | None) -> Band:
+    """A raster mask, as a band that is 0 or missing outside."""
+    bands = assemble_bands(gather_sources(mask, crs), grid, resampling="nearest")
+    if len(bands) > 1:
+        raise OptionError(f"mask= has {len(bands)} bands. Give a raster with one, or polygons.")
+    return bands[0]
 
 
 def finest_grid(sources: Sequence[Source]) -> Grid:

@@ -66,7 +66,7 @@ class InMemoryFile:
 
 
 @contextmanager
-def bounded_cache(size: int) -> Iterator[None]:
+def bounded_cache(size: int = 128 * 2**20) -> Iterator[None]:
     """Hold GDAL's block cache to `size` bytes; left alone it grows to 5% of all memory.
 
     The cache belongs to the process, so concurrent callers get the sum of their claims. It

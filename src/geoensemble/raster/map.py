@@ -14,7 +14,7 @@ from geoensemble.errors import BandError
 from geoensemble.raster.gdal import InMemoryFile
 from geoensemble.raster.grid import name_crs
 from geoensemble.raster.names import list_names, name_bands
-from geoensemble.raster.sources import describe_memory, describe_path
+from geoensemble.raster.sources import Source, describe_memory, describe_path
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -30,10 +30,24 @@ class Map:
         self.path: Path | None = None
         """The file, or None for a map in memory."""
         if isinstance(path, InMemoryFile):
-            self.source = describe_memory(path, "the map in memory")
+            self._source = describe_memory(path, "the map in memory")
         else:
-            self.source = describe_path(path)
-            self.path = Path(path).expanduser().absolute() if self.source.files else Path(path)
+            self._source = describe_path(path)
+            self.path = Path(path).expanduser().absolute() if self._source.files else Path(path)
+        self._described_version = self._version()
+
+    @property
+    def source(self) -> Source:
+        """The file as it is now: if a later map has replaced it, so have that map's classes."""
+        if self.path is not None and (version := self._version()) != self._described_version:
+            self._source, self._described_version = describe_path(self.path), version
+        return self._source
+
+    def _version(self) -> tuple[int, int] | None:
+        if self.path is None or not self.path.is_file():
+            return None
+        status = self.path.stat()
+        return status.st_ino, status.st_mtime_ns
 
     @property
     def classes(self) -> dict[int, Any] | None:

@@ -39,13 +39,13 @@ class Block:
             valid &= ~mask
         return valid
 
-    def to_floats(self) -> np.ndarray:
-        """(bands, rows, columns), with NaN for missing."""
+    def to_floats(self, part: Any = ...) -> np.ndarray:
+        """(bands, rows, columns), with NaN for missing; `part` indexes rows and columns."""
         dtype = np.result_type(np.float32, *{band.dtype for band in self.bands})
-        floats = np.array(self.bands, dtype)
+        floats = np.array([band[part] for band in self.bands], dtype)
         for values, missing in zip(floats, self.missing, strict=True):
             if missing is not None:
-                values[missing] = np.nan
+                values[missing[part]] = np.nan
         return floats
 
 

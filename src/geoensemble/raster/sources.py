@@ -105,8 +105,8 @@ def _describe(dataset: DatasetReaderBase, address: str, options: dict[str, Any])
     alpha_index = _alpha_index(dataset)
     columns = (dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets)
     bands = tuple(
-        StoredBand(index, np.dtype(dtype), *declared, mask_index=_mask_index(index, flags))
-        for index, dtype, flags, *declared in zip(
+        StoredBand(index, np.dtype(dtype), text, nodata, scale, offset, _mask_index(index, flags))
+        for index, dtype, flags, text, nodata, scale, offset in zip(
             dataset.indexes, dataset.dtypes, dataset.mask_flag_enums, *columns, strict=True
         )
         if index != alpha_index

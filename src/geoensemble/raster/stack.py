@@ -2,18 +2,26 @@
 
 import copy
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pandas as pd
 from affine import Affine
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
-from geoensemble.errors import BandError
-from geoensemble.raster.assembly import assemble_bands, finest_grid, gather_sources
+from geoensemble.errors import BandError, OptionError
+from geoensemble.raster.assembly import (
+    assemble_bands,
+    finest_grid,
+    gather_sources,
+    is_raster,
+    mask_band,
+)
 from geoensemble.raster.bands import Band
+from geoensemble.raster.gathering import feature_table, valid_pixels
 from geoensemble.raster.grid import TILE, Grid, name_crs, parse_crs
 from geoensemble.raster.missing import FillRules
 from geoensemble.raster.names import (
@@ -24,6 +32,12 @@ from geoensemble.raster.names import (
     list_names,
 )
 from geoensemble.raster.reader import Reader
+from geoensemble.raster.samples import Samples
+from geoensemble.raster.sampling import check_cap, take_samples
+from geoensemble.threads import thread_count
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 __all__ = ["RasterStack", "is_generic_name"]
 
@@ -86,8 +100,15 @@ class RasterStack:
             resampling=resampling,
         )
         self._rules = FillRules(self.bands)
-        self._mask = None
-        # MASK
+        self._mask: Band | np.ndarray | None = None
+        if is_raster(mask):
+            self._mask = mask_band(mask, self.grid, crs)
+            files += self._mask.source.files
+        elif mask is not None:
+            from geoensemble.raster.vectors import mask_polygons
+
+            self._mask, mask_files = mask_polygons(mask, self.grid)
+            files += mask_files
         self.files: tuple[Path, ...] = tuple(dict.fromkeys(files))
         """All local files that the stack was opened with, whichever bands are selected."""
 
@@ -140,14 +161,94 @@ class RasterStack:
 
     def open_reader(self) -> Reader:
         """A reader of windows for one thread. Use it as a context manager."""
-        return Reader(self.grid, self.bands, self._rules, copy.copy(self._mask))
+        if not isinstance(self._mask, np.ndarray):
+            return Reader(self.grid, self.bands, self._rules, self._mask)
+        from geoensemble.raster.coverage import PolygonArea
+
+        return Reader(self.grid, self.bands, self._rules, PolygonArea(self._mask))
 
     def read(self, window: Window | None = None) -> np.ndarray:
         """Floats (bands, rows, columns) with NaN for missing, scale and offset applied."""
         with self.open_reader() as reader:
             return reader.read(window).to_floats()
 
-    # MORE
+    def to_frame(self) -> pd.DataFrame:
+        """The features of all pixels that miss no band, indexed by row and column."""
+        pixels, values = valid_pixels(self)
+        index = pd.MultiIndex.from_arrays(divmod(pixels, self.grid.width), names=["row", "column"])
+        return feature_table(self.bands, values, index)
+
+    def sample(
+        self,
+        labels: Any,
+        target: str | Sequence[str] | None = None,
+        *,
+        x: str | None = None,
+        y: str | None = None,
+        crs: Any = None,
+        layer: str | None = None,
+        nodata: float | None = None,
+        max_per_class: int | None = None,
+        max_per_group: int | None = None,
+        random_state: int | None = 0,
+        n_jobs: int | None = -1,
+    ) -> Samples:
+        """The bands at each labelled pixel. Only blocks that hold labels are read.
+
+        Parameters
+        ----------
+        labels
+            Points, lines or polygons (a file or a GeoDataFrame), a table with coordinates
+            (CSV, Excel or a DataFrame), or a label raster.
+        target
+            The column to learn, or a list of them. For a label raster, the band.
+        x, y
+            A table's coordinate columns, if their names are not common ones.
+        crs
+            States or corrects the CRS of the labels.
+        layer
+            The layer, in a vector file that has several.
+        nodata
+            The value that means no label in a label raster, or False if all values are labels.
+        max_per_class, max_per_group
+            Keep at most this many valid pixels of each class, or of each polygon, line or patch.
+            `random_state` seeds the choice.
+        """
+        check_cap("max_per_class", max_per_class)
+        check_cap("max_per_group", max_per_group)
+        crs, threads = parse_crs(crs), thread_count(n_jobs)
+        if layer is None and is_raster(labels):
+            from geoensemble.raster.raster_labels import claim_by_raster
+
+            _refuse_options("a label raster", x=x, y=y)
+            sources = gather_sources(labels, crs, corrects=True)
+            raster = RasterStack(
+                [source for _, source in sources],
+                like=self.grid,
+                nodata=nodata,
+                crs=self.crs,
+                resampling="nearest",
+            )
+            claims = claim_by_raster(raster, target)
+        else:
+            from geoensemble.raster.vector_labels import claim_by_vectors
+
+            _refuse_options("vectors or a table", nodata=nodata)
+            claims = claim_by_vectors(labels, target, self.grid, x=x, y=y, crs=crs, layer=layer)
+        return take_samples(
+            self,
+            claims,
+            max_per_class=max_per_class,
+            max_per_group=max_per_group,
+            random_state=random_state,
+            threads=threads,
+        )
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes | list[Axes]":
+        """A panel for each band; of more than 16 bands, an even selection."""
+        from geoensemble.raster.previews import plot_bands
+
+        return plot_bands(self, ax)
 
     def __repr__(self) -> str:
         count, height, width = self.shape
@@ -159,3 +260,8 @@ class RasterStack:
             f"<RasterStack: {count} × {height} × {width}, {name_crs(self.crs)}; "
             f"{list_names(names)}>"
         )
+
+
+def _refuse_options(kind: str, **options: object) -> None:
+    if given := [f"{name}={value!r}" for name, value in options.items() if value is not None]:
+        raise OptionError(f"{list_names(given)} has no meaning for {kind}. Leave it out.")

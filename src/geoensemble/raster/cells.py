@@ -1,0 +1,73 @@
+"""Numbers and labels from the text in a table's cells. What is ambiguous is refused."""
+
+import pandas as pd
+
+from geoensemble.errors import LabelError
+
+# "None" is absent on purpose: it is a class in surveys of damage.
+_EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
+_NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
+_THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
+# A number, perhaps in a dress that we do not undo: "<0.5", "1 234,5", "(3)", "12 %", "4.5 t/ha".
+_NUMBER_LIKE = r"[^\w]*\d[\d\W]*(?:[eE][-+]?\d+)?|[^\w]*\d+[.,]\d+ ?[^\s\d]{1,6}\d?"
+
+
+def uses_decimal_commas(column: pd.Series) -> bool:
+    """Whether some number has a comma that cannot be marking thousands."""
+    if pd.api.types.is_numeric_dtype(column):
+        return False
+    text = _text(column)
+    return bool((_has(text, ",") & _is(text, _NUMBER) & ~_is(text, _THOUSANDS)).any())
+
+
+def parse_numbers(column: pd.Series, title: str, decimal_commas: bool) -> pd.Series:
+    if pd.api.types.is_numeric_dtype(column):
+        return column.astype(float)
+    text = _text(column).str.replace("−", "-")
+    _refuse(
+        text[text.notna() & ~_is(text, _NUMBER)],
+        title,
+        "is not a plain number. Write it with no unit or thousands mark, or leave it empty",
+    )
+    foreign = _has(text, "." if decimal_commas else ",")
+    if _is(text[foreign], _THOUSANDS).all():
+        _refuse(
+            text[foreign],
+            title,
+            "may have a decimal mark or a thousands mark. Save the table with commas between "
+            "columns, decimal points and no thousands marks",
+        )
+    numbers = text.str.replace(",", ".").astype(float)
+    is_whole = _is(text, r"[-+]?\d{1,15}") | text.isna()
+    return numbers.astype("Int64") if is_whole.all() else numbers
+
+
+def parse_labels(column: pd.Series, title: str, decimal_commas: bool) -> pd.Series:
+    """Numbers if most cells look it, so that a slip cannot turn measurements into classes."""
+    text = _text(column)
+    if 2 * _is(text, _NUMBER_LIKE).sum() > text.notna().sum():
+        return parse_numbers(column, title, decimal_commas)
+    if text.dropna().str.lower().isin(("true", "false")).all():
+        return text.str.lower().map({"true": True, "false": False}).astype("boolean")
+    return text
+
+
+def _text(column: pd.Series) -> pd.Series:
+    text = column.astype("string").str.strip()
+    return text.mask(text.str.lower().isin(_EMPTY))
+
+
+def _is(text: pd.Series, pattern: str) -> pd.Series:
+    return text.str.fullmatch(f"(?:{pattern})", na=False).astype(bool)
+
+
+def _has(text: pd.Series, mark: str) -> pd.Series:
+    return text.str.contains(mark, regex=False, na=False).astype(bool)
+
+
+def _refuse(cells: pd.Series, title: str, problem: str) -> None:
+    if len(cells):
+        place = f"{cells.index.name or 'row'} {cells.index[0]}"
+        raise LabelError(
+            f"{cells.iloc[0]!r} in column {cells.name!r}, {place} of {title}, {problem}."
+        )

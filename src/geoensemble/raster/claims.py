@@ -1,0 +1,109 @@
+"""The pixels that labels ask for, and an account of every one that is refused."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+from geoensemble.errors import GeoensembleWarning
+from geoensemble.raster.names import list_names
+from geoensemble.raster.runs import places_in_runs, run_starts
+from geoensemble.raster.samples import holds_classes
+
+
+class Claims:
+    """Pairs of a feature and a pixel, in the labels' order.
+
+    A feature is a point, line, polygon or patch, known by its position in `labels`. A pixel is
+    a flat index into the grid. Each step drops pairs, and a feature that loses its last pixel
+    is listed under that step's reason.
+    """
+
+    def __init__(
+        self, labels: pd.Series | pd.DataFrame, features: np.ndarray, pixels: np.ndarray
+    ) -> None:
+        self.labels, self.features, self.pixels = labels, features, pixels
+        self.points: np.ndarray | None = None
+        """Each feature's own x and y if it is a single point, else NaN."""
+        self.dropped_pixels: dict[str, int] = {}
+        self._reasons = np.full(len(labels), None, object)
+        table = pd.DataFrame(labels).reset_index(drop=True)
+        self._classes = table.groupby(list(table), observed=True, dropna=False).ngroup().to_numpy()
+
+    def explain(self, features: np.ndarray, reason: str) -> None:
+        """Give a reason to those of the marked features that have none yet."""
+        self._reasons[features & pd.isna(self._reasons)] = reason
+
+    def explain_unused(self, reason: str) -> None:
+        self.explain(np.bincount(self.features, minlength=len(self.labels)) == 0, reason)
+
+    def drop(self, pairs: np.ndarray, reason: str) -> None:
+        if pairs.any():
+            self.dropped_pixels[reason] = int(pairs.sum())
+            self.features, self.pixels = self.features[~pairs], self.pixels[~pairs]
+            self.explain_unused(reason)
+
+    def settle_overlaps(self, is_plot: np.ndarray) -> None:
+        """Give a pixel to the first of the features that agree on it, and to none if they differ.
+
+        Plots stay out of this: two of them in one pixel are two observations.
+        """
+        order = np.flatnonzero(~is_plot[self.features])
+        order = order[np.argsort(self.pixels[order], kind="stable")]
+        starts = run_starts(self.pixels[order])
+        if len(starts) == len(order):
+            return
+        classes = self._classes[self.features[order]]
+        differ = np.minimum.reduceat(classes, starts) != np.maximum.reduceat(classes, starts)
+        is_disputed, is_repeat = np.zeros((2, len(self.pixels)), bool)
+        is_disputed[order] = np.repeat(differ, np.diff(starts, append=len(order)))
+        is_repeat[np.delete(order, starts)] = True
+        self.drop(is_disputed, "overlaps another label")
+        self.drop(is_repeat[~is_disputed], "repeats an earlier feature")
+
+    def cap(self, per_group: int | None, per_class: int | None, random_state: int | None) -> None:
+        random = np.random.default_rng(random_state)
+        if per_group is not None:
+            self.drop(_beyond(self.features, per_group, random), "over max_per_group")
+        if per_class is not None:
+            classes = self._classes[self.features]
+            self.drop(_beyond(classes, per_class, random), "over max_per_class")
+
+    def dropped(self) -> pd.DataFrame:
+        """A row for each feature that gave no sample."""
+        lost = np.flatnonzero(~pd.isna(self._reasons))
+        labels = self.labels.iloc[lost]
+        if isinstance(labels, pd.DataFrame):
+            labels = pd.Series(list(labels.itertuples(index=False, name=None)), dtype=object)
+        return pd.DataFrame(
+            {
+                "feature": self.labels.index[lost].to_flat_index(),
+                "label": labels.array,
+                "reason": pd.array(self._reasons[lost], dtype="string"),
+            }
+        )
+
+    def warn_of_lost_classes(self) -> None:
+        known = self.labels.dropna()
+        if not holds_classes(known):
+            return
+        is_lost = ~np.isin(self._classes, self._classes[self.features])
+        is_lost &= self.labels.notna().to_numpy()
+        if is_lost.any():
+            classes = list_names(map(repr, self.labels[is_lost].drop_duplicates().tolist()))
+            reasons = list_names(pd.unique(self._reasons[is_lost]))
+            warnings.warn(
+                f"No sample is left of class {classes} ({reasons}), so no model can map it. "
+                "See samples.dropped. Add labels, or leave out a band that is missing there.",
+                GeoensembleWarning,
+                stacklevel=4,
+            )
+
+
+def _beyond(keys: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
+    """All but a random `most` of each key."""
+    order = random.permutation(len(keys))
+    order = order[np.argsort(keys[order], kind="stable")]
+    beyond = np.empty(len(keys), bool)
+    beyond[order] = places_in_runs(keys[order]) >= most
+    return beyond

@@ -1,0 +1,104 @@
+"""Pixels as rows of a table. A pixel is known by its flat index into the grid."""
+
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from queue import SimpleQueue
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+from rasterio.windows import Window
+
+from geoensemble.errors import BandError
+from geoensemble.raster.bands import Band
+from geoensemble.raster.gdal import bounded_cache
+from geoensemble.raster.grid import TILE, overlap, tiles_touching
+from geoensemble.raster.reader import Reader
+from geoensemble.raster.runs import places_in_runs, run_starts
+
+if TYPE_CHECKING:
+    from geoensemble.raster.stack import RasterStack
+
+_VALUES_AT_ONCE = 2**22
+
+
+def valid_pixels(stack: "RasterStack") -> tuple[np.ndarray, list[np.ndarray]]:
+    """All pixels that miss no band, row by row, and each band's values there."""
+    whole, pixels, parts = stack.grid.window, [], []
+    with bounded_cache(), stack.open_reader() as reader:
+        for strip in tiles_touching(whole, max(TILE, stack.block_shape[0]), whole.width):
+            block = reader.read(overlap(strip, whole))
+            pixels.append(np.flatnonzero(block.valid) + strip.row_off * whole.width)
+            parts.append([band[block.valid] for band in block.bands])
+    return np.concatenate(pixels), [np.concatenate(band) for band in zip(*parts, strict=True)]
+
+
+def gather(
+    stack: "RasterStack", pixels: np.ndarray, threads: int, *, keep_values: bool = True
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """Which of the pixels miss no band, and each band's values at all of them.
+
+    Each block that holds a pixel is read once, and no other.
+    """
+    rows, columns = np.divmod(pixels, stack.grid.width)
+    valid = np.empty(len(pixels), bool)
+    values = [np.empty(len(pixels), dtype) for dtype in stack.dtypes] if keep_values else []
+    readers: SimpleQueue[Reader] = SimpleQueue()
+
+    def read(batch: np.ndarray) -> None:
+        row, column = rows[batch], columns[batch]
+        top, left = int(row.min()), int(column.min())
+        window = Window(left, top, int(column.max()) + 1 - left, int(row.max()) + 1 - top)
+        reader = readers.get()
+        try:
+            block = reader.read(window)
+        finally:
+            readers.put(reader)
+        within = (row - top) * window.width + (column - left)
+        valid[batch] = block.valid.take(within)
+        for gathered, band in zip(values, block.bands, strict=False):
+            gathered[batch] = band.take(within)
+
+    with bounded_cache(), ExitStack() as cleanup:
+        for _ in range(threads):
+            readers.put(cleanup.enter_context(stack.open_reader()))
+        pool = ThreadPoolExecutor(threads)
+        cleanup.callback(pool.shutdown, cancel_futures=True)
+        list(pool.map(read, _batches(stack, rows, columns)))
+    return valid, values
+
+
+def _batches(stack: "RasterStack", rows: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
+    """Positions of the pixels in each stretch of neighbouring blocks that all hold some."""
+    is_warped = any(band.resampling is not None for band in stack.bands)
+    height, width = (TILE, TILE) if is_warped else stack.block_shape
+    across = -(-stack.grid.width // width)
+    # Strips join downward. Tiles join sideways, and a spare number parts their rows.
+    blocks = rows // height * (across + (across > 1)) + columns // width
+    order = np.argsort(blocks, kind="stable")
+    starts = run_starts(blocks[order])
+    stretches = blocks[order[starts]] - np.arange(len(starts))
+    most = max(1, _VALUES_AT_ONCE // (height * width * len(stack.bands)))
+    yield from np.split(order, starts[places_in_runs(stretches) % most == 0])[1:]
+
+
+def feature_table(
+    bands: Sequence[Band], values: Sequence[np.ndarray], index: pd.Index
+) -> pd.DataFrame:
+    columns = {
+        band.name: _as_codes(band, column)
+        if band.is_categorical
+        else column.astype(band.feature_dtype, copy=False)
+        for band, column in zip(bands, values, strict=True)
+    }
+    return pd.DataFrame(columns, index=index)
+
+
+def _as_codes(band: Band, values: np.ndarray) -> pd.Categorical:
+    if values.dtype.kind == "f" and (fractions := values[values % 1 != 0]).size:
+        raise BandError(
+            f"Band {band.name!r} is categorical, but holds {fractions[0]:g}, which is not a whole "
+            "number. Leave it out of categorical=, or use a copy that was never interpolated."
+        )
+    return pd.Categorical(values.astype(np.int64))

@@ -1,0 +1,27 @@
+"""Runs of values in arrays, without Python loops."""
+
+import numpy as np
+
+
+def count_up(lengths: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For runs of these lengths, each element's run and its place in that run.
+
+    >>> count_up(np.array([2, 0, 3]))
+    (array([0, 0, 2, 2, 2]), array([0, 1, 0, 1, 2]))
+    """
+    runs = np.repeat(np.arange(len(lengths)), lengths)
+    return runs, np.arange(len(runs)) - (np.cumsum(lengths) - lengths)[runs]
+
+
+def run_starts(*keys: np.ndarray) -> np.ndarray:
+    """Where any of the keys differs from the element before."""
+    changes = np.zeros(len(keys[0]), bool)
+    changes[:1] = True
+    for key in keys:
+        changes[1:] |= key[1:] != key[:-1]
+    return np.flatnonzero(changes)
+
+
+def places_in_runs(keys: np.ndarray) -> np.ndarray:
+    """How many equal keys come directly before each."""
+    return count_up(np.diff(run_starts(keys), append=len(keys)))[1]
