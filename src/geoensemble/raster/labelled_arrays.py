@@ -10,6 +10,7 @@ from rasterio.windows import Window
 
 from geoensemble.errors import RasterError, SourceError
 from geoensemble.raster.grid import TILE, Grid
+from geoensemble.raster.names import is_generic_name
 from geoensemble.raster.sources import Source, StoredBand
 
 _AXES = (("y", "x"), ("latitude", "longitude"), ("lat", "lon"))
@@ -78,8 +79,7 @@ def _describe(array: Any, axes: tuple[str, str], encoding: dict[str, Any]) -> So
         {"bool": "uint8", "float16": "float32"}.get(array.dtype.name, array.dtype.name)
     )
     count = len(array) if array.ndim == 3 else 1
-    scales = np.broadcast_to(_packing(array, "scales", "scale_factor", 1.0, count), count)
-    offsets = np.broadcast_to(_packing(array, "offsets", "add_offset", 0.0, count), count)
+    scales, offsets = _packing(array, count, title)
     bands = tuple(
         StoredBand(index + 1, dtype, name, array.rio.nodata, scales[index], offsets[index])
         for index, name in enumerate(_descriptions(array, count))
@@ -96,32 +96,43 @@ def _describe(array: Any, axes: tuple[str, str], encoding: dict[str, Any]) -> So
     )
 
 
-def _packing(array: Any, plural: str, singular: str, default: float, count: int) -> Any:
-    """A scale or offset yet to be applied: xarray moves those it has applied out of `attrs`."""
-    by_band = array.attrs.get(plural)
-    if by_band is None:
-        return float(array.attrs.get(singular, default))
-    if len(by_band) != count:
+def _packing(array: Any, count: int, title: str) -> tuple[list[Any], list[Any]]:
+    """Scales and offsets yet to be applied: xarray moves those it has applied out of `attrs`."""
+    scales, offsets = (
+        _by_band(array, plural, count) if plural in array.attrs else [array.attrs.get(*one)] * count
+        for plural, one in (("scales", ("scale_factor", 1)), ("offsets", ("add_offset", 0)))
+    )
+    # Arithmetic keeps attributes and drops the encoding, so such floats may be unpacked already.
+    is_computed = array.dtype.kind == "f" and not array.encoding
+    if None in scales + offsets or (is_computed and (set(scales), set(offsets)) != ({1}, {0})):
         raise RasterError(
-            f"The xarray object has {count} bands but {len(by_band)} {plural}. "
-            "Open it with mask_and_scale=True before selecting bands."
+            f"It is unclear whether or how the scale and offset in the attributes of {title} "
+            "apply to its values. Apply them if need be, then remove them with drop_attrs(deep=False)."
         )
-    return by_band
+    return scales, offsets
 
 
-def _descriptions(array: Any, count: int) -> list[str | None]:
-    if array.ndim == 2 and array.name is not None:
+def _descriptions(array: Any, count: int) -> list[Any]:
+    if array.ndim == 2 and array.name is not None and not is_generic_name(array.name):
         return [str(array.name)]
-    axis = array.dims[0] if array.ndim == 3 else "band"
-    labels = np.atleast_1d(array.coords[axis].values) if axis in array.coords else np.arange(0)
-    if len(labels) and labels.dtype.kind in "OUS":
+    labels = _band_labels(array, array.dims[0] if array.ndim == 3 else "band")
+    if labels.size and labels.dtype.kind in "OUS":
         return [str(label) for label in labels]
-    names = np.atleast_1d(array.attrs.get("long_name", ())).tolist()
-    # rioxarray keeps the names of all the file's bands, whichever are selected or reordered.
-    is_numbered = axis == "band" and len(labels) and labels.dtype.kind == "i"
-    if is_numbered and labels.min() >= 1 and labels.max() <= len(names):
-        return [names[label - 1] for label in labels]
-    return names if len(names) == count else [None] * count
+    return _by_band(array, "long_name", count)
+
+
+def _by_band(array: Any, attribute: str, count: int) -> list[Any]:
+    """rioxarray keeps a value for each of the file's bands, whichever are selected or reordered."""
+    values = np.atleast_1d(array.attrs.get(attribute, ())).tolist()
+    numbers = _band_labels(array, "band")
+    is_numbered = len(numbers) == count and numbers.dtype.kind == "i"
+    if is_numbered and numbers.min() >= 1 and numbers.max() <= len(values):
+        return [values[number - 1] for number in numbers]
+    return values if len(values) == count else [None] * count
+
+
+def _band_labels(array: Any, axis: str) -> np.ndarray:
+    return np.atleast_1d(array.coords[axis].values) if axis in array.coords else np.arange(0)
 
 
 def _transform(array: Any, title: str) -> Affine:
