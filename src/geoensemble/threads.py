@@ -1,8 +1,15 @@
-"""How many threads a job may use."""
+"""How many threads a job may use, and keeping the libraries within that budget."""
 
+import sys
+import threading
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack, contextmanager
+from functools import lru_cache
 from numbers import Integral
 
-from joblib import cpu_count
+from joblib import cpu_count, parallel_config
+from threadpoolctl import ThreadpoolController
 
 from geoensemble.errors import OptionError
 
@@ -19,3 +26,52 @@ def thread_count(n_jobs: int | None) -> int:
             f"n_jobs={n_jobs!r} is not a number of threads. Give 1 or more, or -1 for all cores."
         )
     return int(n_jobs) if n_jobs > 0 else max(1, int(cpu_count()) + 1 + int(n_jobs))
+
+
+@contextmanager
+def worker_pool(threads: int, *, limit_libraries: bool = True) -> Iterator[ThreadPoolExecutor]:
+    """Threads in which BLAS, OpenMP and joblib start no threads of their own.
+
+    Leaving the context drops the tasks that have not begun.
+    """
+    with ExitStack() as stack:
+        if limit_libraries:
+            stack.enter_context(_one_blas_thread())
+        pool = ThreadPoolExecutor(threads, initializer=_limit_thread if limit_libraries else None)
+        stack.callback(pool.shutdown, cancel_futures=True)
+        yield pool
+
+
+_lock = threading.Lock()
+_blas_limit = ExitStack()
+_blas_users = 0
+
+
+@lru_cache(1)
+def _libraries(n_modules: int) -> ThreadpoolController:
+    """Finding the libraries is slow, and only an import can add one."""
+    return ThreadpoolController()
+
+
+def _limit_thread() -> None:
+    """Both limits hold for the calling thread alone, and end with it."""
+    _libraries(len(sys.modules)).select(user_api="openmp").limit(limits=1)
+    parallel_config(backend="sequential")
+
+
+@contextmanager
+def _one_blas_thread() -> Iterator[None]:
+    """BLAS has one limit for the whole process, so the last job to end lifts it."""
+    global _blas_users
+    with _lock:
+        if not _blas_users:
+            blas = _libraries(len(sys.modules)).select(user_api="blas")
+            _blas_limit.enter_context(blas.limit(limits=1))
+        _blas_users += 1
+    try:
+        yield
+    finally:
+        with _lock:
+            _blas_users -= 1
+            if not _blas_users:
+                _blas_limit.close()

@@ -1,6 +1,5 @@
 """Running an estimator's own method on columns."""
 
-import re
 import threading
 from contextlib import nullcontext
 from typing import Any
@@ -9,13 +8,19 @@ import numpy as np
 import pandas as pd
 
 from geoensemble.engine.columns import as_matrix, columns_of, float_dtype, take_rows
-from geoensemble.engine.description import classes_of, feature_names, library_of
+from geoensemble.engine.description import (
+    KNOWN_LIBRARIES,
+    classes_of,
+    feature_names,
+    library_of,
+    parts_of,
+    several_class_sets,
+)
 from geoensemble.engine.plan import Call, Categories, Columns
 from geoensemble.errors import ModelError
 
 # Bounds the memory of models whose working arrays are far wider than their input.
 ROWS_A_CALL = 1 << 16
-THREAD_SAFE_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost"}
 _one_at_a_time = threading.RLock()
 
 
@@ -28,7 +33,10 @@ def call(node: Call, columns: Columns) -> Columns:
 
 def is_thread_safe(estimator: Any) -> bool:
     """Whether several threads may predict with the estimator at once, as far as we know."""
-    return library_of(type(estimator)) in THREAD_SAFE_LIBRARIES
+    return all(
+        library_of(type(part)) in KNOWN_LIBRARIES and getattr(part, "booster", None) != "gblinear"
+        for part in parts_of(estimator)
+    )
 
 
 def _call_once(node: Call, columns: Columns) -> Columns:
@@ -39,7 +47,11 @@ def _call_once(node: Call, columns: Columns) -> Columns:
         result = result.toarray()
     result = np.asarray(result).reshape(len(table), -1)
     classes = classes_of(node.estimator) if node.method == "predict" else None
-    return columns_of(result) if classes is None else [_positions(result[:, 0], classes)]
+    if classes is None:
+        return columns_of(result)
+    if result.shape[1] > 1:
+        raise several_class_sets(node.estimator, result.shape[1])
+    return [_positions(result[:, 0], classes)]
 
 
 def _positions(labels: np.ndarray, classes: np.ndarray) -> np.ndarray:
@@ -62,9 +74,9 @@ def table_for(
     holds_text = any(column.dtype.kind not in "biuf" for column in columns)
     if not categories and not holds_text:
         matrix = as_matrix(columns).T
-        if names is None and not _wants_made_up_names(estimator):
+        if names is None:
             return np.ascontiguousarray(matrix)
-        return pd.DataFrame(matrix, columns=names or estimator.feature_names_in_, copy=False)
+        return pd.DataFrame(matrix, columns=names, copy=False)
     frame = pd.DataFrame(
         {
             position: _series(column, categories.get(position))
@@ -72,12 +84,6 @@ def table_for(
         }
     )
     return frame if names is None else frame.set_axis(names, axis=1)
-
-
-def _wants_made_up_names(estimator: Any) -> bool:
-    """LightGBM may name an array's columns itself, and then warn when an array comes again."""
-    names = getattr(estimator, "feature_names_in_", None)
-    return names is not None and bool(re.fullmatch("Column_0", str(names[0])))
 
 
 def _series(column: np.ndarray, categories: np.ndarray | None) -> Any:

@@ -35,3 +35,18 @@ def as_matrix(columns: Columns) -> np.ndarray:
 def take_rows(columns: Columns, rows: slice | np.ndarray) -> list[np.ndarray]:
     """The same rows of each column."""
     return [column[rows] for column in columns]
+
+
+def holds_nan(columns: Columns) -> bool:
+    """Whether any column of floats holds NaN."""
+    return any(column.dtype.kind == "f" and np.isnan(column.min(initial=0)) for column in columns)
+
+
+def round_down(thresholds: np.ndarray) -> np.ndarray:
+    """The float32 thresholds that split float32 values exactly as the given ones do."""
+    with np.errstate(over="ignore"):
+        rounded = thresholds.astype(np.float32)
+    # One step down is one less in the bits of a positive float, and one more in a negative one's.
+    bits = rounded.view(np.int32)
+    bits -= (rounded > thresholds) * (bits >> 31 | 1)
+    return rounded

@@ -1,10 +1,13 @@
 """What a fitted model of any library says of its inputs and outputs."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from geoensemble.errors import ModelError
+from geoensemble.errors import BandError, ModelError
+
+KNOWN_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost", "geoensemble"}
 
 
 def library_of(kind: type) -> str:
@@ -14,7 +17,15 @@ def library_of(kind: type) -> str:
 
 def comes_from(model: Any, library: str) -> bool:
     """Whether the model's class or one of its bases is the library's, without importing it."""
-    return any(library_of(kind) == library for kind in type(model).__mro__)
+    wrapped = getattr(model, "__dict__", {}).get("booster_")
+    kinds = (*type(model).__mro__, type(wrapped))
+    return any(library_of(kind) == library for kind in kinds)
+
+
+def parts_of(model: Any) -> list[Any]:
+    """The model, and all the estimators among its options, however deep."""
+    options = model.get_params() if hasattr(model, "get_params") else {}
+    return [model, *(part for part in options.values() if hasattr(part, "fit"))]
 
 
 def _inner(model: Any, step: int) -> Any:
@@ -61,6 +72,13 @@ def feature_count(model: Any) -> int | None:
     return getattr(model, "n_features_in_", None)
 
 
+def several_class_sets(model: Any, count: int) -> ModelError:
+    return ModelError(
+        f"{type(model).__name__} predicts {count} sets of classes at once. "
+        "Fit one classifier a target."
+    )
+
+
 def classes_of(model: Any) -> np.ndarray | None:
     """The labels that `predict` can give, or None for a regressor."""
     model = last_step(model)
@@ -68,10 +86,7 @@ def classes_of(model: Any) -> np.ndarray | None:
     kind = getattr(tags, "estimator_type", None) or getattr(model, "_estimator_type", None)
     classes = None if kind == "regressor" else getattr(model, "classes_", None)
     if isinstance(classes, list) and np.ndim(classes[0]):
-        raise ModelError(
-            f"{type(model).__name__} predicts {len(classes)} sets of classes at once. "
-            "Fit one classifier a target."
-        )
+        raise several_class_sets(model, len(classes))
     if classes is not None and len(classes):
         return np.asarray(classes)
     if kind == "outlier_detector":
@@ -83,3 +98,35 @@ def classes_of(model: Any) -> np.ndarray | None:
             return np.arange(len(model.cluster_centers_))
         return np.unique(getattr(model, "subcluster_labels_", model.labels_))
     return None
+
+
+def matching_columns(model: Any, available: Sequence[str], holder: str) -> list[int]:
+    """Where each of the model's features is among the names: by name, or else by position."""
+    needed, count = feature_names(model), feature_count(model)
+    if needed is None:
+        if count not in (None, len(available)):
+            raise BandError(
+                f"The model was trained on {count} unnamed features, but {holder} has "
+                f"{len(available)} ({_listed(available)}). Select the same ones, in the same "
+                "order, or train on a DataFrame such as samples.X, so that names can be matched."
+            )
+        return list(range(len(available)))
+    names = list(available)
+    if any(comes_from(part, "lightgbm") for part in parts_of(model)):  # it rewrites spaces
+        names = [name if name in needed else name.replace(" ", "_") for name in names]
+    if absent := [name for name in needed if name not in names]:
+        raise BandError(
+            f"The model needs {_listed(absent)}, which {holder} lacks (it has "
+            f"{_listed(available)}). Add what is absent, or rename with names=."
+        )
+    if twice := [name for name in needed if names.count(name) > 1]:
+        raise BandError(
+            f"The model needs {twice[0]!r}, a name that fits several of {_listed(available)}. "
+            "Give them distinct names."
+        )
+    return [names.index(name) for name in needed]
+
+
+def _listed(names: Sequence[str], most: int = 15) -> str:
+    more = f" and {len(names) - most} more" if len(names) > most else ""
+    return ", ".join(map(repr, names[:most])) + more

@@ -5,11 +5,9 @@ from collections.abc import Callable
 import numpy as np
 from scipy.special import expit
 
-from geoensemble.errors import ModelError
-
 
 def argmax(scores: np.ndarray) -> np.ndarray:
-    """The first of the highest columns. Twice as fast as NumPy's, which transposes."""
+    """The first of the highest columns. NumPy's own would transpose them first."""
     highest = scores.max(axis=0)
     position = np.zeros(scores.shape[1], np.min_scalar_type(len(scores)))
     searching = np.ones(scores.shape[1], bool)
@@ -36,27 +34,18 @@ def two_classes(second: np.ndarray) -> np.ndarray:
     return np.concatenate([1 - second, second])
 
 
-def refuse_missing(columns: np.ndarray) -> np.ndarray:
-    """Stands before a model whose own library refuses NaN."""
-    if not np.isfinite(columns).all():
-        raise ModelError(
-            "the features hold NaN or infinity, which this model cannot take. Drop or fill those "
-            "rows, or use a forest, XGBoost, LightGBM or CatBoost, which accept NaN."
-        )
-    return columns
-
-
 LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "argmax": argmax,
     "softmax": softmax,
     "normalize": normalize,
     "two_classes": two_classes,
-    "refuse_missing": refuse_missing,
     "sigmoid": expit,
     "exp": np.exp,
     "softplus": lambda scores: np.logaddexp(0, scores),
     "signed_square": lambda scores: scores * np.abs(scores),
     "positive": lambda scores: (scores > 0).view(np.uint8),
     "not_negative": lambda scores: (scores >= 0).view(np.uint8),
+    "tiny_is_zero": lambda columns: np.where(np.abs(columns) <= np.float32(1e-35), 0, columns),
+    "float32": lambda columns: columns.astype(np.float32, copy=False),
     "float64": lambda columns: columns.astype(np.float64, copy=False),
 }

@@ -14,7 +14,8 @@ import numpy as np
 
 Columns: TypeAlias = Sequence[np.ndarray] | np.ndarray
 Categories: TypeAlias = Mapping[int, np.ndarray]
-"""The values that each categorical column may hold, by the column's position."""
+"""The values that each categorical column may hold, by the column's position. No values at all
+mean that they are not known."""
 Method: TypeAlias = Literal["predict", "predict_proba", "decision_function", "transform"]
 
 
@@ -22,17 +23,18 @@ Method: TypeAlias = Literal["predict", "predict_proba", "decision_function", "tr
 class Trees:
     """The sum of `base` and one leaf of each tree.
 
-    Splits and leaves are numbered across all trees. A link is a split's number, or `~leaf`.
-    A pixel goes left where its value, cast to the thresholds' dtype, is at most the threshold.
+    The arrays hold one tree after another. A tree has one leaf more than it has splits, and starts
+    at its first split. A link is the number of a split within the tree, or `~leaf`. A pixel goes
+    left where its value, cast to the thresholds' dtype, is at most the threshold.
     """
 
-    roots: np.ndarray  # (trees,) links
+    n_splits: np.ndarray  # (trees,)
     feature: np.ndarray  # (splits,)
     threshold: np.ndarray  # (splits,) float32 or float64
     missing_left: np.ndarray  # (splits,) where NaN goes
     children: np.ndarray  # (splits, 2) links
     values: np.ndarray  # (leaves, width); float32 values are also summed in float32, in order
-    output: np.ndarray  # (trees,) the first of the `width` outputs that each tree adds to
+    output: np.ndarray  # (trees,) the output that a tree of width 1 adds to; wider trees add to all
     base: np.ndarray  # (outputs,)
     # Splits by category: where `category_set` is not -1, it names a row of `category_left`,
     # which tells for each code whether it goes left. Any other value counts as the last code.
@@ -44,7 +46,7 @@ class Trees:
 class SymmetricTrees:
     """Trees that ask one question a level. The answers are the bits of the leaf's number."""
 
-    depth: np.ndarray  # (trees,)
+    n_splits: np.ndarray  # (trees,) their depths
     feature: np.ndarray  # (splits,) tree by tree, lowest bit first
     threshold: np.ndarray  # (splits,) a bit is set where the value is above it
     missing_left: np.ndarray  # (splits,) whether NaN leaves the bit clear
@@ -62,10 +64,16 @@ class Linear:
 
 @dataclass(frozen=True, eq=False)
 class Arithmetic:
-    """One operation on each column, in the columns' own precision."""
+    """One operation on each column, rounded to the columns' own precision.
 
-    operation: Literal["add", "subtract", "multiply", "divide", "minimum", "maximum"]
-    operand: np.ndarray  # one number a column, or one for all
+    "blank" turns values that equal the operand into NaN, and "fill" does the reverse.
+    """
+
+    operation: Literal[
+        "add", "subtract", "multiply", "divide", "minimum", "maximum", "blank", "fill"
+    ]
+    operand: np.ndarray | float  # one number a column, or one for all
+    round_operand: bool = False  # to the columns' precision, beforehand
 
 
 @dataclass(frozen=True, eq=False)
@@ -135,6 +143,11 @@ def chain(*steps: Node) -> Chain:
     """One flat chain of the steps."""
     parts = (step.steps if isinstance(step, Chain) else (step,) for step in steps)
     return Chain(tuple(step for part in parts for step in part))
+
+
+def is_link(node: Node, *names: str) -> bool:
+    """Whether the node is one of the named links."""
+    return isinstance(node, Link) and node.name in names
 
 
 def descend(node: Node) -> Iterator[Node]:

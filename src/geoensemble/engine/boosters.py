@@ -1,0 +1,89 @@
+"""Bare boosters, as `xgboost.train` and its like return them, seen as fitted estimators."""
+
+import json
+from typing import Any
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
+
+from geoensemble.engine.description import KNOWN_LIBRARIES, comes_from, library_of
+from geoensemble.errors import ModelError
+
+
+def as_estimator(model: Any) -> Any:
+    """The model, checked to be fitted, and with scikit-learn's methods if it is a bare booster."""
+    name = type(model).__name__
+    if name == "Booster" and comes_from(model, "xgboost"):
+        return _wrap_xgboost(model)
+    if name == "Booster" and comes_from(model, "lightgbm"):
+        has_classes = str(model.params.get("objective")).startswith(("binary", "multiclass"))
+        return (LightGBMClasses if has_classes else LightGBMValues)(model)
+    if isinstance(model, type) or not hasattr(model, "predict"):
+        raise ModelError(f"{model!r} is not a fitted estimator with a predict method. Pass one.")
+    if not _is_fitted(model):
+        raise ModelError(f"The {name} is not fitted. Call its fit(samples.X, samples.y) first.")
+    if name == "CatBoost" and comes_from(model, "catboost"):
+        import catboost
+
+        return (catboost.to_classifier if len(model.classes_) else catboost.to_regressor)(
+            model.copy()
+        )
+    return model
+
+
+def _is_fitted(model: Any) -> bool:
+    if comes_from(model, "catboost"):
+        return bool(model.is_fitted())
+    try:
+        if isinstance(model, BaseEstimator) and library_of(type(model)) in KNOWN_LIBRARIES:
+            check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
+
+
+def _wrap_xgboost(booster: Any) -> Any:
+    import xgboost
+
+    objective = json.loads(booster.save_config())["learner"]["objective"]["name"]
+    has_classes = objective.startswith(("binary:logistic", "multi:"))
+    model = xgboost.XGBClassifier() if has_classes else xgboost.XGBRegressor()
+    model.load_model(booster.save_raw("ubj"))
+    # Unlike the wrapper, a bare booster predicts with all its trees.
+    model.get_booster().set_attr(best_iteration=None)
+    return model.set_params(enable_categorical=True)
+
+
+class _LightGBM(BaseEstimator):
+    """LightGBM has no way to put a booster back into its own wrappers."""
+
+    def __init__(self, booster_: Any) -> None:
+        self.booster_ = booster_
+
+    @property
+    def feature_names_in_(self) -> list[str]:
+        return self.booster_.feature_name()
+
+    @property
+    def n_features_in_(self) -> int:
+        return self.booster_.num_feature()
+
+
+class LightGBMValues(RegressorMixin, _LightGBM):
+    def predict(self, X: Any) -> np.ndarray:
+        return self.booster_.predict(X)
+
+
+class LightGBMClasses(ClassifierMixin, _LightGBM):
+    @property
+    def classes_(self) -> np.ndarray:
+        return np.arange(max(2, self.booster_.num_model_per_iteration()))
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        shares = self.booster_.predict(X)
+        return shares if shares.ndim == 2 else np.column_stack([1 - shares, shares])
+
+    def predict(self, X: Any) -> np.ndarray:
+        return self.predict_proba(X).argmax(axis=1)

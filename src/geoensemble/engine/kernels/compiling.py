@@ -1,0 +1,46 @@
+"""How kernels are compiled: serial, without the GIL, and once a machine."""
+
+import logging
+from collections.abc import Callable
+from contextlib import suppress
+from typing import Any
+
+from numba import njit
+from numba.core import event
+
+# Kernels allocate nothing, so they can do without reference counts, which slow inner loops.
+_OPTIONS = {"nogil": True, "error_model": "numpy", "_nrt": False}
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile a function that Python calls, and cache it on disk where that can be done."""
+    compiled = njit(**_OPTIONS)(function)
+    with suppress(RuntimeError):  # no writable folder
+        compiled.enable_caching()
+    return compiled
+
+
+def inlined(function: Callable[..., Any]) -> Any:
+    """Compile a function that only kernels call."""
+    return njit(**_OPTIONS, forceinline=True, no_cpython_wrapper=True, no_cfunc_wrapper=True)(
+        function
+    )
+
+
+class _Notice(event.Listener):
+    """Explains the wait, the first time that a kernel is not in the cache."""
+
+    given = False
+
+    def on_start(self, happening: Any) -> None:
+        if not self.given and happening.data["dispatcher"].__module__.startswith(__package__):
+            self.given = True
+            logging.getLogger("geoensemble").warning(
+                "geoensemble: compiling the engine for this machine (a few seconds, only once)"
+            )
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
+event.register("numba:compile", _Notice())

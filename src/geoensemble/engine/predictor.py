@@ -1,0 +1,139 @@
+"""A model made ready to run: read, checked against its library, and simplified."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from joblib import parallel_config
+
+from geoensemble.engine.calls import is_thread_safe
+from geoensemble.engine.columns import take_rows
+from geoensemble.engine.description import classes_of, feature_count, last_step
+from geoensemble.engine.execution import prepare
+from geoensemble.engine.plan import (
+    Call,
+    Categories,
+    Columns,
+    Method,
+    Node,
+    Plan,
+    chain,
+    descend,
+)
+from geoensemble.engine.probing import agree, probe_rows
+from geoensemble.engine.readers.common import Unsupported, require
+from geoensemble.engine.reading import EngineReader, Route, describe, read_without_engine
+from geoensemble.engine.simplification import simplify
+
+
+@dataclass(frozen=True)
+class Inputs:
+    """The columns that a model is going to get."""
+
+    dtypes: tuple[np.dtype, ...]
+    categories: Categories
+    missing: bool = False  # whether they may hold NaN
+    first: Node = chain()  # noqa: RUF009, as it is frozen. What is done to them beforehand.
+
+
+class Predictor:
+    """Runs a model's methods on columns, in the engine as far as it agrees with the library."""
+
+    def __init__(self, model: Any, inputs: Inputs) -> None:
+        self._model, self._inputs = model, inputs
+        # One check of the whole is cheap. Only if it fails is each part checked alone.
+        reader = EngineReader()
+        self.plan = _simplified(reader(model, inputs.categories).after(inputs.first))
+        try:
+            if any(route.reason is None for route in reader.routes):
+                _check(model, self.plan, inputs)
+        except Unsupported:
+            reader = EngineReader(partial(_check_part, inputs))
+            self.plan = _simplified(reader(model, inputs.categories).after(inputs.first))
+        self.routes: list[Route] = reader.routes
+
+    def explain(self) -> str:
+        """Which path each part of the model takes, and why."""
+        return describe(self.routes)
+
+    def count_targets(self) -> int:
+        """How many values a regressor predicts for a row."""
+        if isinstance(count := getattr(last_step(self._model), "n_outputs_", None), int):
+            return count
+        inputs = self._inputs
+        rows = take_rows(
+            probe_rows(self.plan.body, inputs.dtypes, False, inputs.categories), slice(2)
+        )
+        try:
+            with np.errstate(all="ignore"):
+                return len(prepare_methods(self.plan, ["predict"])(rows)["predict"])
+        except Exception:  # it refuses made-up rows, and real ones will show what it makes of them
+            return 1
+
+    @property
+    def is_thread_safe(self) -> bool:
+        """False if some part takes its turn, and should have all cores to itself."""
+        return all(is_thread_safe(node.estimator) for node in _calls_in(self.plan))
+
+
+def prepare_methods(
+    plan: Plan, methods: Sequence[Method]
+) -> Callable[[Columns], dict[Method, Columns]]:
+    """A function that gives the outputs of several methods, and does their shared work once."""
+    if len(methods) == 1:
+        whole = prepare(simplify(plan.node(methods[0])))
+        return lambda columns: {methods[0]: whole(columns)}
+    body, heads = prepare(plan.body), {method: prepare(plan.heads[method]) for method in methods}
+
+    def run_all(columns: Columns) -> dict[Method, Columns]:
+        shared = body(columns)
+        return {method: head(shared) for method, head in heads.items()}
+
+    return run_all
+
+
+def _simplified(plan: Plan) -> Plan:
+    return Plan(simplify(plan.body), plan.heads)
+
+
+class _Refused(Unsupported):
+    """The library itself does not take the probe rows."""
+
+
+def _check(model: Any, plan: Plan, inputs: Inputs) -> None:
+    """Raise `Unsupported` unless the plan gives the library's answers."""
+    methods: list[Method] = [m for m in ("predict", "predict_proba") if m in plan.heads]
+    methods = methods or ["transform"]
+    reference = read_without_engine(model, inputs.categories).after(inputs.first)
+    with np.errstate(all="ignore"), parallel_config(backend="sequential"):
+        try:
+            rows = probe_rows(plan.body, inputs.dtypes, inputs.missing, inputs.categories)
+            expected = prepare_methods(reference, methods)(rows)
+        except Exception as error:
+            what = "rows with NaN" if inputs.missing else "the rows that check the engine"
+            raise _Refused(f"it refuses {what}") from error
+        try:
+            same = agree(
+                prepare_methods(plan, methods)(rows), expected, classes_of(model) is not None
+            )
+        except Exception as error:
+            raise Unsupported(f"running it failed with {error!r}") from error
+    require(same, "the engine's answers differ from its own")
+
+
+def _check_part(whole: Inputs, estimator: Any, categories: Categories, plan: Plan) -> None:
+    dtype = np.result_type(np.float32, *(d for d in whole.dtypes if d.kind == "f"))
+    inputs = Inputs((dtype,) * (feature_count(estimator) or 0), categories, whole.missing)
+    try:
+        _check(estimator, _simplified(plan), inputs)
+    except _Refused:
+        # A part left to its library may refuse made-up rows. The other parts have been checked.
+        if whole.missing or not _calls_in(plan):
+            raise
+
+
+def _calls_in(plan: Plan) -> list[Call]:
+    nodes = descend(chain(plan.body, *plan.heads.values()))
+    return [node for node in nodes if isinstance(node, Call)]

@@ -1,0 +1,121 @@
+"""CatBoost's trees, from its FlatBuffers format. Its JSON needs a file, and takes far longer."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from geoensemble.engine.plan import (
+    Arithmetic,
+    Categories,
+    Link,
+    Node,
+    Plan,
+    Read,
+    SymmetricTrees,
+    Trees,
+    chain,
+)
+from geoensemble.engine.readers.common import logistic, plan_of_scores, require, trees_of_nodes
+
+# Field numbers in the table TModelTrees of CatBoost's model.fbs.
+TREE_SPLITS, TREE_SIZES, ONE_HOT_FEATURES, CTR_FEATURES = 1, 2, 6, 7
+STEP_NODES, LEAF_OF_NODE = 10, 11
+VALUE_LOSSES = {
+    *("RMSE", "MAE", "MAPE", "Quantile", "Expectile", "Huber", "Lq", "LogCosh", "Poisson"),
+    *("Tweedie", "LogLinQuantile", "MultiRMSE", "MultiRMSEWithMissingValues", "MultiQuantile"),
+}
+CLASS_LOSSES = {"Logloss", "CrossEntropy", "MultiClass", "MultiClassOneVsAll"}
+
+
+class _Table:
+    """A FlatBuffers table."""
+
+    def __init__(self, raw: memoryview, pointer: int) -> None:
+        self.raw = raw
+        self.at = self._follow(pointer)
+
+    def _number(self, at: int, size: int = 4) -> int:
+        return int.from_bytes(self.raw[at : at + size], "little", signed=size == 4)
+
+    def _follow(self, pointer: int) -> int:
+        return pointer + self._number(pointer)
+
+    def _field(self, number: int) -> int | None:
+        offsets = self.at - self._number(self.at)
+        present = 4 + 2 * number < self._number(offsets, 2)
+        offset = self._number(offsets + 4 + 2 * number, 2) if present else 0
+        return self.at + offset if offset else None
+
+    def table(self, number: int) -> "_Table":
+        return _Table(self.raw, self._field(number) or 0)
+
+    def vector(self, number: int, dtype: str = "<i4") -> np.ndarray:
+        if (pointer := self._field(number)) is None:
+            return np.empty(0, dtype)
+        at = self._follow(pointer)
+        return np.frombuffer(self.raw, dtype, self._number(at), at + 4)
+
+
+def native_categories(model: Any) -> Categories:
+    """The categorical columns. CatBoost keeps only hashes of their values."""
+    return {position: np.empty(0) for position in model.get_cat_feature_indices()}
+
+
+def read_catboost(model: Any, read: Read, categories: Categories) -> Plan:
+    words = model.get_text_feature_indices() or model.get_embedding_feature_indices()
+    require(not words, "it has text or embedding features")
+    loss = model._object._get_loss_function_name().partition(":")[0]
+    require(loss in (CLASS_LOSSES if is_classifier(model) else VALUE_LOSSES), f"its loss is {loss}")
+    trees = _trees(model)
+    scale, bias = model.get_scale_and_bias()
+    trees.values[:] *= scale
+    trees.base[:] = bias
+    if not is_classifier(model):
+        exponent = model._get_default_prediction_type() == "Exponent"
+        return Plan.of_values(trees, *[Link("exp")] * exponent)
+    n_outputs = len(trees.base)
+    shares: Node = Link("sigmoid") if loss == "MultiClassOneVsAll" else logistic(n_outputs)
+    plan = plan_of_scores(trees, n_outputs, shares)
+    border = model.get_probability_threshold() if n_outputs == 1 else 0.5
+    if border == 0.5:
+        return plan
+    shifted = chain(Arithmetic("subtract", np.log(border / (1 - border))), Link("positive"))
+    return Plan(plan.body, {**plan.heads, "predict": shifted})
+
+
+def _trees(model: Any) -> Trees | SymmetricTrees:
+    table = _Table(memoryview(model._serialize_model())[8:], 0).table(1)
+    require(not len(table.vector(CTR_FEATURES)), "it uses target statistics of categories")
+    require(not len(table.vector(ONE_HOT_FEATURES)), "it has one-hot categories")
+    # Splits are numbered through all borders of all features.
+    borders, treatments = model.get_borders(), model._object._get_nan_treatments()
+    features = sorted(borders)
+    counts = [len(borders[feature]) for feature in features]
+    split = table.vector(TREE_SPLITS)
+    feature = np.repeat(np.array(features, np.int32), counts)[split]
+    threshold = np.concatenate([borders[f] for f in features]).astype(np.float32)[split]
+    missing_left = np.repeat([treatments[f] != "AsTrue" for f in features], counts)[split]
+    values = model.get_leaf_values().reshape(model.get_tree_leaf_counts().sum(), -1).copy()
+    sizes, base = table.vector(TREE_SIZES), np.zeros(values.shape[1])
+    steps = table.vector(STEP_NODES).view("<u2").reshape(-1, 2)
+    if not len(steps):
+        return SymmetricTrees(sizes.copy(), feature, threshold, missing_left, values, base)
+
+    # A step of 0 ends at the node's own value, so each node gets a twin that can be that leaf.
+    within = np.arange(len(steps)) - (sizes.cumsum() - sizes).repeat(sizes)
+    children = 2 * (within[:, None] + steps) + (steps == 0)
+    children[~steps.any(axis=1)] = -1
+    left, right = (np.column_stack([c, np.full_like(c, -1)]).ravel() for c in children.T)
+    leaf = table.vector(LEAF_OF_NODE) // values.shape[1]
+    return trees_of_nodes(
+        2 * sizes,
+        left,
+        right,
+        feature=feature.repeat(2),
+        threshold=threshold.repeat(2),
+        missing_left=missing_left.repeat(2),
+        values=values[leaf.clip(0, len(values) - 1).repeat(2)],
+        output=np.zeros(len(sizes)),
+        base=base,
+    )

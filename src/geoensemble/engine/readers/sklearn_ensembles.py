@@ -1,0 +1,101 @@
+"""scikit-learn's estimators that are made of other estimators."""
+
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from geoensemble.engine.plan import (
+    Arithmetic,
+    Categories,
+    Chain,
+    Combine,
+    Linear,
+    Link,
+    Method,
+    Node,
+    Plan,
+    Read,
+    Select,
+    chain,
+)
+from geoensemble.engine.readers.common import require
+
+
+def read_bagging(model: Any, read: Read, categories: Categories) -> Plan:
+    members = []
+    for member, features in zip(model.estimators_, model.estimators_features_, strict=True):
+        plan = read(member).after(Select(features))
+        shares = _shares(plan, member, model.n_classes_) if is_classifier(model) else None
+        members.append(shares or plan.node("predict"))
+    mean = Combine(tuple(members), "mean")
+    return Plan.of_probabilities(mean) if is_classifier(model) else Plan.of_values(mean)
+
+
+def _shares(plan: Plan, member: Any, n_classes: int) -> Chain:
+    """A member's probabilities or its vote, widened to the classes that it did not see."""
+    seen = np.asarray(member.classes_, int)
+    if "predict_proba" in plan.heads:
+        shares = plan.node("predict_proba")
+    else:
+        shares = chain(Combine((plan.node("predict"),), "vote", n_classes=len(seen)))
+    if len(seen) == n_classes:
+        return shares
+    return chain(shares, Linear(np.eye(n_classes)[:, seen], np.zeros(n_classes)))
+
+
+def read_adaboost(model: Any, read: Read, categories: Categories) -> Plan:
+    members = tuple(read(member).node("predict") for member in model.estimators_)
+    weights = model.estimator_weights_[: len(members)]
+    if not is_classifier(model):
+        return Plan.of_values(Combine(members, "median", weights))
+    count = model.n_classes_
+    require(count > 1, "it knows one class")
+    alike = all(np.array_equal(member.classes_, model.classes_) for member in model.estimators_)
+    require(alike, "its members know different classes")
+    spread = chain(Arithmetic("multiply", count / (count - 1) ** 2), Link("softmax"))
+    votes = Combine(members, "vote", weights, count)
+    return Plan(votes, {"predict": Link("argmax"), "predict_proba": spread})
+
+
+def _named_plans(model: Any, read: Read, categories: Categories) -> list[Plan]:
+    names = [name for name, member in model.estimators if not isinstance(member, str)]
+    fitted = zip(names, model.estimators_, strict=True)
+    return [read(member, categories, name=name) for name, member in fitted]
+
+
+def read_voting(model: Any, read: Read, categories: Categories) -> Plan:
+    plans = _named_plans(model, read, categories)
+    weights = None if model.weights is None else np.array(model._weights_not_none, float)
+    soft = is_classifier(model) and model.voting == "soft"
+    members = tuple(plan.node("predict_proba" if soft else "predict") for plan in plans)
+    if not is_classifier(model):
+        return Plan.of_values(Combine(members, "mean", weights))
+    if soft:
+        return Plan.of_probabilities(Combine(members, "mean", weights))
+    votes = Combine(members, "vote", weights, len(model.classes_))
+    return Plan(votes, {"predict": Link("argmax")})
+
+
+def read_stacking(model: Any, read: Read, categories: Categories) -> Plan:
+    methods: list[Method] = [method for method in model.stack_method_ if method != "drop"]
+    members: list[Node] = []
+    fitted = zip(_named_plans(model, read, categories), model.estimators_, methods, strict=True)
+    for plan, member, method in fitted:
+        if method == "predict" and is_classifier(member):
+            positions = np.array_equal(member.classes_, np.arange(len(model.classes_)))
+            require(positions, "a member's labels are not its classes' positions")
+        second_only = method == "predict_proba" and len(model.classes_) == 2
+        members.append(chain(plan.node(method), *[Select(np.array([1]))] * second_only))
+    if model.passthrough:
+        members.append(Chain())
+    meta = read(model.final_estimator_, name="meta learner")
+    return meta.after(Combine(tuple(members), "join"))
+
+
+def read_search(model: Any, read: Read, categories: Categories) -> Plan:
+    return read(model.best_estimator_, categories)
+
+
+def read_frozen(model: Any, read: Read, categories: Categories) -> Plan:
+    return read(model.estimator, categories)

@@ -1,0 +1,103 @@
+"""Rewriting a plan into an equal one that runs faster: above all, many trees into one node."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from geoensemble.engine.columns import as_matrix
+from geoensemble.engine.combining import member_weights
+from geoensemble.engine.execution import run
+from geoensemble.engine.plan import (
+    Arithmetic,
+    Chain,
+    Combine,
+    Linear,
+    Link,
+    Node,
+    Select,
+    SymmetricTrees,
+    Trees,
+    chain,
+    is_link,
+)
+
+
+def simplify(node: Node) -> Chain:
+    """An equal node, with as few steps as can be found."""
+    steps: list[Node] = []
+    for step in chain(node).steps:
+        for part in _simplify_combine(step) if isinstance(step, Combine) else [step]:
+            while steps and (merged := _merge(steps[-1], part)):
+                steps.pop()
+                part = merged
+            steps.append(part)
+    return Chain(tuple(steps))
+
+
+def _merge(first: Node, second: Node) -> Node | None:
+    """One node that does the work of two, if there is one."""
+    if isinstance(first, Select) and isinstance(second, Select):
+        return Select(np.asarray(first.positions)[second.positions])
+    if isinstance(first, Select) and isinstance(second, Trees):
+        return replace(second, feature=np.asarray(first.positions, np.int32)[second.feature])
+    if is_link(first, "float64") and isinstance(second, Trees | SymmetricTrees):
+        return second
+    if is_link(second, "argmax") and _keeps_order(first):
+        return second
+    if _is_one_tree(first) and isinstance(second, Arithmetic | Linear | Link | Select):
+        assert isinstance(first, Trees)
+        return _with_leaves(first, as_matrix(run(second, (first.values + first.base).T)).T)
+    return None
+
+
+def _keeps_order(node: Node) -> bool:
+    if isinstance(node, Arithmetic) and node.operation in ("multiply", "divide"):
+        return np.size(node.operand) == 1 and bool(np.all(np.greater(node.operand, 0)))
+    return is_link(node, "softmax")
+
+
+def _is_one_tree(node: Node) -> bool:
+    return (
+        isinstance(node, Trees)
+        and len(node.n_splits) == 1
+        and node.values.shape[1] == len(node.base)
+        and node.values.dtype == np.float64
+    )
+
+
+def _with_leaves(tree: Trees, values: np.ndarray) -> Trees:
+    values = np.ascontiguousarray(values, np.float64)
+    return replace(tree, values=values, base=np.zeros(values.shape[1]))
+
+
+def _simplify_combine(node: Combine) -> list[Node]:
+    members = [simplify(member) for member in node.members]
+    trees = [m.steps[0] for m in members if len(m.steps) == 1 and isinstance(m.steps[0], Trees)]
+    alike = len(trees) == len(members) and len({tree.threshold.dtype for tree in trees}) == 1
+    if not alike or not all(_is_one_tree(tree) and tree.category_set is None for tree in trees):
+        return [replace(node, members=tuple(members))]
+    leaves = [tree.values + tree.base for tree in trees]
+    if node.how in ("mean", "vote"):
+        if node.how == "vote":
+            leaves = [values == np.arange(node.n_classes) for values in leaves]
+        weights = member_weights(node)
+        weighted = zip(trees, leaves, weights, strict=True)
+        summed = join_trees([_with_leaves(tree, values * w) for tree, values, w in weighted])
+        return [summed, Arithmetic("divide", weights.sum())]
+    if any(values.shape[1] > 1 for values in leaves):
+        return [replace(node, members=tuple(members))]
+    apart = replace(
+        join_trees([_with_leaves(*pair) for pair in zip(trees, leaves, strict=True)]),
+        output=np.arange(len(trees), dtype=np.int32),
+        base=np.zeros(len(trees)),
+    )
+    picks = tuple(Select(np.array([position])) for position in range(len(trees)))
+    return [apart, replace(node, members=picks)]
+
+
+def join_trees(parts: Sequence[Trees]) -> Trees:
+    """The sum of trees that have the same outputs and no splits by category."""
+    arrays = "n_splits", "feature", "threshold", "missing_left", "children", "values", "output"
+    joined = (np.concatenate([getattr(part, name) for part in parts]) for name in arrays)
+    return Trees(*joined, base=np.sum([part.base for part in parts], axis=0))  # type: ignore[misc]

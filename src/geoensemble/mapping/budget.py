@@ -1,0 +1,84 @@
+"""Fitting windows and threads into a memory budget."""
+
+import re
+from dataclasses import dataclass
+from math import ceil, isqrt
+
+from rasterio.windows import Window
+
+from geoensemble.engine.sizing import MOST_ROWS
+from geoensemble.errors import OptionError
+from geoensemble.raster.grid import TILE
+from geoensemble.raster.stack import RasterStack
+
+_UNITS = {"": 1, "k": 1 << 10, "m": 1 << 20, "g": 1 << 30, "t": 1 << 40}
+LEAST_MEMORY = 1 << 20
+LEAST_BATCH = 1 << 10
+
+
+def parse_memory(memory: str | int) -> int:
+    """Bytes, from a number or from text.
+
+    >>> parse_memory("1.5 MB")
+    1572864
+    """
+    found = re.fullmatch(r"(\d+\.?\d*) *(?:([kmgt])i?)?b?", str(memory).strip().lower())
+    size = int(float(found[1]) * _UNITS[found[2] or ""]) if found else 0
+    if size < LEAST_MEMORY:
+        raise OptionError(
+            f"memory={memory!r} is not a size of at least 1 MB. Give one such as '512MB' or '2GB'."
+        )
+    return size
+
+
+@dataclass(frozen=True)
+class Budget:
+    """How a job is cut up."""
+
+    windows: list[Window]  # each is read at once
+    batch: int  # pixels computed at once
+    threads: int
+    cache: int  # bytes for GDAL's blocks
+
+
+def divide(
+    stack: RasterStack, memory: int, threads: int, *, stored_bytes: int, working_bytes: int
+) -> Budget:
+    """Cut up a job that holds and works with so many bytes a pixel, beside the bands.
+
+    A quarter of the memory is GDAL's cache. Windows and their computation share the rest evenly.
+    """
+    _, height, width = stack.shape
+    # Bands, their masks and their valid pixels; results that are made, queued and written.
+    held = sum(2 * dtype.itemsize + 1 for dtype in stack.dtypes) + 3 * stored_bytes
+    share = memory * 3 // 8
+    threads = max(1, min(threads, 2 * share // (held * TILE**2)))
+    rows, columns = _window_shape(stack, max(share // (threads * held), TILE**2), threads)
+    windows = [
+        Window(left, top, min(columns, width - left), min(rows, height - top))
+        for top in range(0, height, rows)
+        for left in range(0, width, columns)
+    ]
+    batch = min(MOST_ROWS, max(share // (threads * max(working_bytes, 1)), LEAST_BATCH))
+    return Budget(windows, batch, min(threads, len(windows)), memory // 4)
+
+
+def _window_shape(stack: RasterStack, most: int, threads: int) -> tuple[int, int]:
+    """Whole tiles of the map, and whole blocks of the source if they fit: each is decoded once."""
+    _, height, width = stack.shape
+    rows, columns = (
+        _whole_tiles(min(block, side))
+        for block, side in zip(stack.block_shape, (height, width), strict=True)
+    )
+    while rows * columns > most:
+        if rows > TILE:
+            rows = _whole_tiles(rows // 2)
+        else:
+            columns = _whole_tiles(columns // 2)
+    wanted = min(most, MOST_ROWS, height * width // (2 * threads))
+    columns *= max(1, min(isqrt(wanted) // columns, wanted // (rows * columns)))
+    return rows * max(1, wanted // (rows * min(columns, _whole_tiles(width)))), columns
+
+
+def _whole_tiles(pixels: int) -> int:
+    return ceil(pixels / TILE) * TILE

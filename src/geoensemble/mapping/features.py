@@ -1,0 +1,86 @@
+"""Matching a stack's bands to a model's features."""
+
+import threading
+import warnings
+from collections import Counter
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from geoensemble.engine.description import feature_names, first_step, matching_columns
+from geoensemble.engine.plan import Plan, chain
+from geoensemble.engine.probing import known_categories
+from geoensemble.errors import BandError, GeoensembleWarning
+from geoensemble.raster.bands import invents_values
+from geoensemble.raster.names import is_generic_name, list_names
+from geoensemble.raster.reader import Block
+from geoensemble.raster.stack import RasterStack
+
+
+def select_features(model: Any, stack: RasterStack) -> RasterStack:
+    """The bands that the model needs, in its order."""
+    names = [stack.names[at] for at in matching_columns(model, stack.names, "the stack")]
+    generic = [name for name in feature_names(model) or () if is_generic_name(name)]
+    if generic and len(names) < len(stack.names):
+        raise BandError(
+            f"The model was trained on {len(names)} bands and the stack has {len(stack.names)}. "
+            f"Names such as {generic[0]!r} do not prove that they are the same bands. "
+            f"If they are, map stack.select({names})."
+        )
+    return stack.select(names)
+
+
+class KnownCodes:
+    """Finds and counts the pixels that hold a category which the model never saw."""
+
+    def __init__(self, model: Any, plan: Plan, stack: RasterStack) -> None:
+        self._names = stack.names
+        self._known = known_categories(chain(plan.body, plan.heads["predict"]), len(self._names))
+        recorded = getattr(first_step(model), "categories_", None)
+        if isinstance(recorded, dict):  # ours also know what only some of their members use
+            order = feature_names(model) or []
+            self._known |= {order.index(str(name)): values for name, values in recorded.items()}
+        self._unseen: Counter[tuple[str, Any]] = Counter()
+        self._lock = threading.Lock()
+        for position, values in self._known.items():
+            band = stack.bands[position]
+            if pd.api.types.infer_dtype(values) in ("string", "mixed", "mixed-integer"):
+                raise BandError(
+                    f"The model knows {band.name!r} as text ({list_names(values)}), but a raster "
+                    "holds numbers. Train on the raster's own codes, as stack.sample gives them."
+                )
+            if invents_values(band.resampling):
+                raise BandError(
+                    f"The model takes {band.name!r} as categories, but the stack interpolates it, "
+                    f"which invents codes. Open the stack with categorical=[{band.name!r}]."
+                )
+
+    def usable(self, block: Block) -> np.ndarray:
+        """The pixels that miss no band and hold only known codes."""
+        usable = block.valid
+        for position, values in self._known.items():
+            codes = block.bands[position]
+            unseen = block.valid & ~np.isin(codes, values)
+            if unseen.any():
+                usable = usable & ~unseen
+                found, counts = np.unique(codes[unseen], return_counts=True)
+                keys = ((self._names[position], code) for code in found.tolist())
+                with self._lock:
+                    self._unseen.update(dict(zip(keys, counts.tolist(), strict=True)))
+        return usable
+
+    def report(self) -> dict[str, dict[Any, int]]:
+        """Warn of the unseen codes, and give their pixel counts by band and code."""
+        counts: dict[str, dict[Any, int]] = {}
+        for (name, code), count in sorted(self._unseen.items()):
+            counts.setdefault(name, {})[code] = count
+        for name, by_code in counts.items():
+            warnings.warn(
+                f"{sum(by_code.values()):,} pixels are nodata, as band {name!r} holds codes there "
+                f"that the model never saw: {list_names(f'{code:g}' for code in by_code)}. "
+                "Add samples of them, or leave the band out.",
+                GeoensembleWarning,
+                stacklevel=3,
+            )
+        return counts

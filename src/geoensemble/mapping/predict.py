@@ -1,0 +1,150 @@
+"""Maps of a model's predictions."""
+
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from geoensemble.engine.boosters import as_estimator
+from geoensemble.engine.description import classes_of, last_step
+from geoensemble.engine.plan import Columns, Method
+from geoensemble.engine.predictor import Inputs, Predictor, prepare_methods
+from geoensemble.engine.sizing import bytes_per_row
+from geoensemble.errors import ModelError
+from geoensemble.mapping.budget import parse_memory
+from geoensemble.mapping.features import KnownCodes, select_features
+from geoensemble.mapping.progress import Progress
+from geoensemble.mapping.runner import Output, Path, PixelJob, run_windows
+from geoensemble.raster.layout import Layout
+from geoensemble.raster.map import Map
+from geoensemble.raster.stack import RasterStack
+from geoensemble.threads import thread_count
+
+Answers = dict[Method, Columns]
+Product = tuple[Output, Callable[[Answers], Any]]
+
+
+def predict_map(
+    model: Any,
+    stack: Any,
+    path: Path | None = None,
+    *,
+    probabilities: Path | None = None,
+    confidence: Path | None = None,
+    n_jobs: int | None = -1,
+    memory: str | int = "512MB",
+    progress: Progress = "auto",
+    overwrite: bool = False,
+    cog: bool = False,
+) -> Map:
+    """Predict every pixel of a stack, and write the map as a GeoTIFF.
+
+    Bands are matched to the model's features by name. A pixel that misses one of them, or holds a
+    category that the model never saw, is nodata.
+
+    Parameters
+    ----------
+    model
+        Any fitted scikit-learn-compatible estimator, or an XGBoost, LightGBM or CatBoost booster.
+    stack
+        A `RasterStack`, or anything that one can be made of.
+    path
+        Where the map goes. Without one it stays in memory.
+    probabilities, confidence
+        Paths of further maps, made in the same pass: each class's probability, and the highest.
+    n_jobs
+        Threads. By default, one a core.
+    memory
+        The budget for pixels in flight. The model itself comes on top.
+    progress
+        Whether to show a bar. "auto" does in terminals and notebooks.
+    overwrite
+        Allows replacing a file that is not one of our maps. An input is never replaced.
+    cog
+        Write Cloud Optimized GeoTIFFs.
+
+    Examples
+    --------
+    >>> import geoensemble as ge
+    >>> scene = ge.RasterStack(ge.datasets.demo_scene())
+    >>> samples = scene.sample(ge.datasets.demo_labels(), target="cover", max_per_class=50)
+    >>> model = ge.RandomForestClassifier(n_estimators=10).fit(samples.X, samples.y)
+    >>> ge.predict_map(model, scene).read().shape
+    (640, 640)
+    """
+    model, threads, budget = as_estimator(model), thread_count(n_jobs), parse_memory(memory)
+    stack = select_features(model, stack if isinstance(stack, RasterStack) else RasterStack(stack))
+    # samples.X holds categories as int64, which makes scikit-learn compute in float64.
+    dtypes = [np.dtype(np.int64) if band.is_categorical else band.dtype for band in stack.bands]
+    categories = {at: np.empty(0) for at, band in enumerate(stack.bands) if band.is_categorical}
+    predictor = Predictor(model, Inputs(tuple(dtypes), categories))
+    codes = KnownCodes(model, predictor.plan, stack)
+
+    products = [_main_product(model, predictor, path)]
+    products += _share_products(model, predictor, probabilities, confidence)
+    methods: list[Method] = ["predict", "predict_proba"] if products[1:] else ["predict"]
+    answer = prepare_methods(predictor.plan, methods)
+
+    def compute(bands: list[np.ndarray]) -> list[np.ndarray]:
+        answers = answer([b.astype(d, copy=False) for b, d in zip(bands, dtypes, strict=True)])
+        return [extract(answers) for _, extract in products]
+
+    job = PixelJob(
+        [output for output, _ in products],
+        compute,
+        codes.usable,
+        max(bytes_per_row(predictor.plan.node(method), len(dtypes)) for method in methods),
+        predictor.is_thread_safe,
+    )
+    result, *_ = run_windows(
+        job, stack, threads=threads, memory=budget, progress=progress, overwrite=overwrite, cog=cog
+    )
+    result.route, result.unseen = predictor.explain(), codes.report()
+    return result
+
+
+def _main_product(model: Any, predictor: Predictor, path: Path | None) -> Product:
+    if (classes := classes_of(model)) is not None:
+        layout = Layout.of_classes(classes)
+        codes = layout.codes
+        return Output(path, layout), lambda answers: [codes.take(_whole(answers["predict"][0]))]
+    count = predictor.count_targets()
+    names = getattr(last_step(model), "target_names_", None) or (
+        ["prediction"] if count == 1 else [f"prediction_{n + 1}" for n in range(count)]
+    )
+
+    def values(answers: Answers) -> Columns:
+        if len(answers["predict"]) != count:
+            raise ModelError(
+                f"The model gives {len(answers['predict'])} values a pixel, where {count} were "
+                "expected. Set its n_outputs_ to the number of its targets."
+            )
+        return answers["predict"]
+
+    return Output(path, Layout.of_values(names)), values
+
+
+def _whole(positions: np.ndarray) -> np.ndarray:
+    return positions.astype(np.intp) if positions.dtype.kind == "f" else positions
+
+
+def _share_products(
+    model: Any, predictor: Predictor, probabilities: Path | None, confidence: Path | None
+) -> list[Product]:
+    if probabilities is None and confidence is None:
+        return []
+    classes = classes_of(model)
+    if classes is None or "predict_proba" not in predictor.plan.heads:
+        remedy = "" if classes is None else ", or wrap the model in CalibratedClassifierCV"
+        raise ModelError(
+            f"{type(last_step(model)).__name__} gives no class probabilities. "
+            f"Leave out probabilities= and confidence={remedy}."
+        )
+    wanted: list[Product] = [
+        (Output(probabilities, Layout.of_values(classes)), lambda a: a["predict_proba"]),
+        (
+            Output(confidence, Layout.of_values(["confidence"])),
+            lambda answers: [np.max(answers["predict_proba"], axis=0)],
+        ),
+    ]
+    return [product for product in wanted if product[0].path is not None]

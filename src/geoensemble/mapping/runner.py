@@ -1,0 +1,140 @@
+"""The window runner: read, compute and write a raster, on threads and in bounded memory."""
+
+import os
+import threading
+from collections import deque
+from collections.abc import Callable, Generator, Iterator, Sequence
+from concurrent.futures import Future
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+from queue import SimpleQueue
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
+from rasterio.windows import Window
+
+from geoensemble.errors import OptionError
+from geoensemble.mapping.budget import Budget, divide
+from geoensemble.mapping.progress import Progress, progress_bar
+from geoensemble.raster.gdal import bounded_cache
+from geoensemble.raster.layout import Layout
+from geoensemble.raster.map import Map
+from geoensemble.raster.reader import Block, Reader
+from geoensemble.raster.stack import RasterStack
+from geoensemble.raster.writer import MapWriter
+from geoensemble.threads import worker_pool
+
+Path: TypeAlias = str | os.PathLike[str]
+
+
+class Output(NamedTuple):
+    path: Path | None
+    layout: Layout
+
+
+@dataclass(frozen=True)
+class PixelJob:
+    """Work that is done pixel by pixel."""
+
+    outputs: Sequence[Output]
+    compute: Callable[[list[np.ndarray]], Sequence[np.ndarray]]
+    """From one column a band to an array (bands, pixels) for each output."""
+    usable: Callable[[Block], np.ndarray]
+    """Which pixels of a block to compute. The others are nodata."""
+    working_bytes: int
+    """The memory that `compute` needs for one pixel."""
+    is_thread_safe: bool = True
+    """False if threads compute in turn, so that the libraries should keep their own threads."""
+
+
+def run_windows(
+    job: PixelJob,
+    stack: RasterStack,
+    *,
+    threads: int,
+    memory: int,
+    progress: Progress,
+    overwrite: bool,
+    cog: bool,
+) -> list[Map]:
+    """Make the job's maps. None is published before all are written and verified."""
+    stored = sum(len(layout.band_names) * layout.dtype.itemsize for _, layout in job.outputs)
+    budget = divide(stack, memory, threads, stored_bytes=stored, working_bytes=job.working_bytes)
+    writers = [
+        MapWriter(path, stack, layout, overwrite=overwrite, cog=cog, threads=threads)
+        for path, layout in job.outputs
+    ]
+    paths = [writer.path for writer in writers if writer.path is not None]
+    if twice := [path for path in paths if paths.count(path) > 1]:
+        raise OptionError(f"Two maps would be written to '{twice[0]}'. Give each its own path.")
+    with ExitStack() as resources:
+        bar = resources.enter_context(progress_bar(progress, stack.shape[1] * stack.shape[2]))
+        resources.enter_context(bounded_cache(budget.cache))
+        for writer in writers:
+            resources.enter_context(writer)
+        with closing(_compute_windows(job, stack, budget)) as results:
+            for window, arrays in results:
+                for writer, array in zip(writers, arrays, strict=True):
+                    writer.write(window, array)
+                bar.update(window.height * window.width)
+        for writer in writers:
+            writer.finish()
+        return [writer.publish() for writer in writers]
+
+
+def _compute_windows(
+    job: PixelJob, stack: RasterStack, budget: Budget
+) -> Generator[tuple[Window, list[np.ndarray]], None, None]:
+    """Results in the windows' order. Threads run only a little ahead of the caller."""
+    readers: SimpleQueue[Reader] = SimpleQueue()
+    stopped = threading.Event()
+
+    def work(window: Window) -> tuple[Window, list[np.ndarray]]:
+        reader = readers.get()
+        try:
+            block = reader.read(window)
+        finally:
+            readers.put(reader)
+        return window, _compute_block(job, block, budget.batch, stopped)
+
+    with ExitStack() as resources:
+        for _ in range(budget.threads):
+            readers.put(resources.enter_context(stack.open_reader()))
+        limit = job.is_thread_safe and (budget.threads > 1 or len(budget.windows) > 1)
+        pool = resources.enter_context(worker_pool(budget.threads, limit_libraries=limit))
+        resources.callback(stopped.set)
+        pending: deque[Future[tuple[Window, list[np.ndarray]]]] = deque()
+        for window in budget.windows:
+            pending.append(pool.submit(work, window))
+            if len(pending) > 2 * budget.threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+
+
+def _compute_block(
+    job: PixelJob, block: Block, batch: int, stopped: threading.Event
+) -> list[np.ndarray]:
+    usable = job.usable(block)
+    arrays = [
+        np.full((len(layout.band_names), usable.size), layout.nodata, layout.dtype)
+        for _, layout in job.outputs
+    ]
+    for pixels in _batches(usable.ravel(), batch):
+        if stopped.is_set():
+            break
+        results = job.compute([band.ravel()[pixels] for band in block.bands])
+        for array, result in zip(arrays, results, strict=True):
+            for row, values in zip(array, result, strict=True):
+                row[pixels] = values
+    return [array.reshape(-1, *usable.shape) for array in arrays]
+
+
+def _batches(usable: np.ndarray, most: int) -> Iterator[slice | np.ndarray]:
+    """Even batches of the usable pixels: slices, which copy nothing, if those are all."""
+    positions = None if usable.all() else np.flatnonzero(usable)
+    count = len(usable if positions is None else positions)
+    n_batches = -(-count // most)
+    for number in range(n_batches):
+        part = slice(number * count // n_batches, (number + 1) * count // n_batches)
+        yield part if positions is None else positions[part]
