@@ -1,0 +1,182 @@
+"""Bagging of any learner, over rows, bands or both."""
+
+from dataclasses import field
+from numbers import Integral, Real
+from typing import Any, ClassVar, Literal
+
+import numpy as np
+from sklearn.base import is_classifier
+from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
+
+from geoensemble.engine.plan import Chain, Combine, Link, Method, Node, Plan, Read, Select, chain
+from geoensemble.ensembles.base import (
+    Classifier,
+    Ensemble,
+    Regressor,
+    check_choice,
+    draw_seed,
+    with_options,
+)
+from geoensemble.ensembles.features import Features, select_categories
+from geoensemble.ensembles.members import (
+    check_member,
+    member_input,
+    member_node,
+    takes_nan,
+    with_depth,
+)
+from geoensemble.ensembles.out_of_bag import out_of_group_bags, record_out_of_bag
+from geoensemble.errors import OptionError
+from geoensemble.folds import nesting
+from geoensemble.folds.fitting import take_rows
+from geoensemble.folds.out_of_fold import NO_ROWS, Fold, Learner, fit_folds, pooled
+from geoensemble.folds.targets import Targets
+
+
+@with_options
+class _Bagging(Ensemble):
+    estimator: Any = field(default=None, kw_only=False)
+    n_estimators: int = 10
+    max_depth: int | None = None
+    subsample: float = 1.0
+    bootstrap: bool = True
+    max_features: int | float = 1.0
+    combine: Literal["mean", "median", "vote"] = "mean"
+    oob_score: bool = False
+
+    _tree: ClassVar[type]
+    _combinations: ClassVar[tuple[str, ...]]
+
+    @property
+    def estimators_(self) -> list[Any]:
+        """The fitted members. `estimators_features_` has the positions of each one's bands."""
+        return [fitted.model for fitted in self._members]
+
+    def _takes_nan(self) -> bool:
+        return self.estimator is None or takes_nan(self.estimator)
+
+    def _method(self) -> Method:
+        return "predict" if self._combine == "vote" else "predict_proba"
+
+    def _fit(self, features: Features, targets: Targets, random: np.random.RandomState) -> None:
+        check_choice("combine", self.combine, self._combinations)
+        self._combine = self.combine
+        template = self._tree() if self.estimator is None else self.estimator
+        check_member("estimator", template, self)
+        template = with_depth(template, self.max_depth)
+        count = self._band_count(features.count)
+        self.estimators_features_ = [
+            np.sort(random.permutation(features.count)[:count]) for _ in range(self.n_estimators)
+        ]
+        learners = [
+            self._learner(template, features, bands, draw_seed(random))
+            for bands in self.estimators_features_
+        ]
+        folds = [self._draw(learner, targets, random) for learner in learners]
+        outcomes = list(fit_folds([folds], targets, self.n_jobs))
+        self._members = [outcome.fitted for outcome in outcomes if outcome.fitted is not None]
+        if self.oob_score:
+            if not any(len(outcome.test) for outcome in outcomes):
+                outcomes = list(out_of_group_bags(learners, targets, random, self.n_jobs))
+            predictions = pooled(outcomes, targets, median=self.combine == "median")
+            record_out_of_bag(self, predictions, targets)
+
+    def _band_count(self, bands: int) -> int:
+        wanted = self.max_features
+        if isinstance(wanted, Integral):
+            if 1 <= wanted <= bands:
+                return int(wanted)
+        elif isinstance(wanted, Real) and 0 < wanted <= 1:
+            return max(1, int(wanted * bands))
+        raise OptionError(
+            f"max_features={wanted!r} cannot be drawn from {bands} bands. Give a count up to "
+            f"{bands}, or a share up to 1.0."
+        )
+
+    def _learner(self, template: Any, features: Features, bands: np.ndarray, seed: int) -> Learner:
+        member = nesting.unfitted_copy(template)
+        nesting.set_seeds(member, seed, replace=True)  # with one seed, members would be alike
+
+        def input_for(rows: np.ndarray) -> Any:
+            own = features if len(bands) == features.count else features.select(bands)
+            return take_rows(member_input(member, own), rows)
+
+        return Learner("estimator", member, input_for, self._method())
+
+    def _draw(self, learner: Learner, targets: Targets, random: np.random.RandomState) -> Fold:
+        usable = np.ones(len(targets)) if targets.weights is None else targets.weights
+        rows = np.flatnonzero(usable)
+        drawn = random.choice(rows, max(1, round(self.subsample * len(rows))), self.bootstrap)
+        repeats = np.bincount(drawn, minlength=len(targets))
+        train = np.flatnonzero(repeats)
+        scored = self.oob_score and not targets.shares_groups
+        test = np.flatnonzero(repeats == 0) if scored else NO_ROWS
+        return Fold(learner, train, test, True, repeats[train] if self.bootstrap else None)
+
+    def _plan(self, read: Read) -> Plan:
+        nodes: list[Node] = []
+        for fitted, bands in zip(self._members, self.estimators_features_, strict=True):
+            categories = select_categories(self._categories, bands)
+            select = Select(bands) if len(bands) < self.n_features_in_ else Chain()
+            nodes.append(chain(select, member_node(fitted, self._method(), categories, read)))
+        if self._combine != "median":
+            return self._plan_of(Combine(tuple(nodes), "mean"))
+        rescale = Link("normalize") if is_classifier(self) else Chain()
+        return self._plan_of(Combine(tuple(nodes), "median"), rescale)
+
+
+@with_options
+class BaggingClassifier(Classifier, _Bagging):
+    """Copies of one learner, each fitted to its own draw of the rows and of the bands.
+
+    Parameters
+    ----------
+    estimator : classifier, optional
+        Any classifier or pipeline; by default a decision tree.
+    n_estimators : int
+    max_depth : int, optional
+        Sets the learner's depth.
+    subsample : float
+        The share of the rows that each member draws.
+    bootstrap : bool
+        Whether it draws them with replacement.
+    max_features : int or float
+        The number or share of the bands that each member draws. A categorical band is one band.
+    combine : "mean", "median" or "vote"
+        Average the members' probabilities, take their median, or count their labels.
+    oob_score : bool
+        Set `oob_score_`, as in `RandomForestClassifier`.
+    class_weight : "balanced" or dict, optional
+    random_state : int, optional
+    n_jobs : int
+        Threads; all cores by default.
+
+    Examples
+    --------
+    Nearest neighbours in random subspaces:
+
+    >>> from sklearn.neighbors import KNeighborsClassifier
+    >>> model = BaggingClassifier(
+    ...     KNeighborsClassifier(1), bootstrap=False, max_features=1, combine="vote"
+    ... )
+    >>> model.fit([[1, 2], [8, 9]], ["water", "crop"]).predict([[7, 7]]).tolist()
+    ['crop']
+    """
+
+    _tree = DecisionTreeClassifier
+    _combinations = ("mean", "median", "vote")
+
+
+@with_options
+class BaggingRegressor(Regressor, _Bagging):
+    """Bagging, combined by "mean" or "median". Options are as in `BaggingClassifier`.
+
+    Examples
+    --------
+    >>> model = BaggingRegressor(combine="median", random_state=0)
+    >>> model.fit([[1], [9]] * 5, [2, 6] * 5).predict([[8]]).tolist()
+    [6.0]
+    """
+
+    _tree = DecisionTreeRegressor
+    _combinations = ("mean", "median")

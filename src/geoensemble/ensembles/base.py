@@ -1,0 +1,224 @@
+"""The contract that all our estimators share: input, labels, weights, groups and prediction."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from numbers import Integral, Real
+from typing import Any, Self, TypeVar, dataclass_transform
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from sklearn.utils import Tags, check_random_state
+from sklearn.utils.metaestimators import available_if
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from geoensemble.engine.plan import Categories, Method, Node, Plan, Read
+from geoensemble.engine.tables import predict_table
+from geoensemble.ensembles.features import Features, check_finite, check_table, find_categories
+from geoensemble.errors import BandError, LabelError, OptionError
+from geoensemble.folds.fitting import class_totals
+from geoensemble.folds.nesting import LARGEST_SEED
+from geoensemble.folds.targets import Targets, read_targets, target_names
+from geoensemble.threads import thread_count
+
+Kind = TypeVar("Kind", bound=type)
+
+
+@dataclass_transform(kw_only_default=True, eq_default=False, field_specifiers=(field,))
+def with_options(kind: Kind) -> Kind:
+    """Give a class a constructor that only stores its fields and those that it inherits."""
+    dataclass(kind, kw_only=True, eq=False, repr=False)
+    return kind
+
+
+@with_options
+class Ensemble(BaseEstimator):
+    """A family implements `_fit` and `_plan`, and is mixed with `Classifier` or `Regressor`."""
+
+    random_state: int | np.random.RandomState | None = None
+    n_jobs: int | None = -1
+
+    def fit(
+        self,
+        X: Any,
+        y: ArrayLike,
+        sample_weight: ArrayLike | None = None,
+        groups: ArrayLike | None = None,
+    ) -> Self:
+        """Learn from a table of features.
+
+        Parameters
+        ----------
+        X : DataFrame or array, (rows, bands)
+            Columns of dtype `category`, or of text, are categorical.
+        y : array, (rows,) or for regressors (rows, targets)
+        sample_weight : array, (rows,), optional
+        groups : array, (rows,), optional
+            Rows of one group are never on both sides of an inner split. By default, the groups
+            that `Samples.X` or `Samples.y` carry in their index.
+        """
+        # A fit that fails must not leave the last fit's model behind, under new names and classes.
+        for name in [name for name in vars(self) if name.endswith("_") and name[0] != "_"]:
+            delattr(self, name)
+        thread_count(self.n_jobs)
+        self._check_options()
+        if hasattr(X, "columns") and len(set(X.columns)) < len(X.columns):
+            raise BandError(f"the band names {list(X.columns)} repeat. Give each band its own.")
+        self._categories: Categories = find_categories(X)
+        features = self._features(X, reset=True)
+        targets = read_targets(
+            X if hasattr(X, "columns") else features.values,
+            y,
+            classify=is_classifier(self),
+            sample_weight=sample_weight,
+            groups=groups,
+        )
+        targets = self._adopt(targets, y)
+        self._fit(features, targets, check_random_state(self.random_state))
+        self.categories_ = {features.name(p): values for p, values in self._categories.items()}
+        self.feature_ranges_ = features.ranges()
+        self.n_groups_ = None if targets.groups is None else int(targets.groups.max()) + 1
+        return self
+
+    def set_params(self, **params: Any) -> Self:
+        """Set options. `backend_params__name` sets one entry of `backend_params`."""
+        prefix = "backend_params__"
+        entries = [key for key in params if key.startswith(prefix)]
+        if entries and hasattr(self, "backend_params"):
+            given = params.get("backend_params", self.backend_params) or {}
+            params["backend_params"] = given | {k[len(prefix) :]: params.pop(k) for k in entries}
+        return super().set_params(**params)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "n_groups_")
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.allow_nan = self._takes_nan()
+        return tags
+
+    def _takes_nan(self) -> bool:
+        return True
+
+    def _check_options(self) -> None:
+        """Refuse options that the backend would misread, or report under another name."""
+        for name in ("n_estimators", "max_depth", "early_stopping_rounds"):
+            value = getattr(self, name, 1)
+            optional = value is None and name != "n_estimators"
+            if not optional and not (isinstance(value, Integral) and int(value) >= 1):
+                raise OptionError(f"{name}={value!r} cannot be used. Give a whole number from 1.")
+        for name in ("subsample", "validation_fraction"):
+            value = getattr(self, name, None)
+            if value is not None and not (isinstance(value, Real) and 0 < float(value) <= 1):
+                raise OptionError(f"{name}={value!r} is not a share. Give one above 0, up to 1.")
+
+    def _adopt(self, targets: Targets, y: Any) -> Targets:
+        """Record what the targets are, and give those to be learned."""
+        raise NotImplementedError
+
+    def _fit(self, features: Features, targets: Targets, random: np.random.RandomState) -> None:
+        raise NotImplementedError
+
+    def _plan(self, read: Read) -> Plan:
+        raise NotImplementedError
+
+    def _plan_of(self, *steps: Node) -> Plan:
+        """The plan whose steps give class probabilities, or values."""
+        return Plan.of_probabilities(*steps) if is_classifier(self) else Plan.of_values(*steps)
+
+    def _features(self, X: Any, *, reset: bool) -> Features:
+        if not hasattr(X, "columns"):
+            X = check_table(X, list(self._categories))
+        validate_data(self, X, reset=reset, skip_check_array=True)
+        names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
+        features = Features(check_table(X, list(self._categories)), names, self._categories)
+        check_finite(features, allow_nan=self._takes_nan(), owner=type(self).__name__)
+        return features
+
+    def _predict(self, X: Any, method: Method) -> np.ndarray:
+        check_is_fitted(self)
+        values = self._features(X, reset=False).values
+        return predict_table(self, values, method, n_jobs=self.n_jobs)
+
+
+@with_options
+class Classifier(ClassifierMixin, Ensemble):
+    """Any labels, and class weights."""
+
+    class_weight: Mapping[Any, float] | str | None = None
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The label of each row."""
+        positions = self._predict(X, "predict")[:, 0].astype(np.intp)
+        return self.classes_[positions]
+
+    @available_if(lambda self: self._gives_probabilities())
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """The probability of each of `classes_`, (rows, classes)."""
+        return self._predict(X, "predict_proba").astype(float, copy=False)
+
+    def _gives_probabilities(self) -> bool:
+        return True
+
+    def _adopt(self, targets: Targets, y: Any) -> Targets:
+        assert targets.classes is not None
+        self.classes_ = targets.classes
+        if self.class_weight is not None:
+            targets = targets.weighted(self._class_factors(targets)[targets.values])
+        weighted = self.classes_[class_totals(targets) > 0].tolist()
+        if len(weighted) < 2:
+            raise LabelError(
+                f"there is no more than one class to learn, {weighted}. A classifier needs rows "
+                "of two classes or more, with weights above 0."
+            )
+        return targets
+
+    def _class_factors(self, targets: Targets) -> np.ndarray:
+        if self.class_weight == "balanced":
+            totals = class_totals(targets)
+            return totals.mean() / np.where(totals > 0, totals, np.inf)
+        if not isinstance(self.class_weight, Mapping):
+            raise OptionError(
+                f"class_weight={self.class_weight!r} is unknown. Give 'balanced' or a dict of "
+                "weights by label."
+            )
+        labels = self.classes_.tolist()
+        unknown = [label for label in self.class_weight if label not in labels]
+        # Where every class has its weight, a further one is a class that this fold lacks.
+        if unknown and not all(label in self.class_weight for label in labels):
+            raise OptionError(
+                f"class_weight names {unknown}, but the classes are {labels}. Use those labels."
+            )
+        factors = np.array([self.class_weight.get(label, 1) for label in labels], float)
+        if not (np.isfinite(factors) & (factors >= 0)).all():
+            raise OptionError(f"class_weight={self.class_weight} needs finite weights, 0 or more.")
+        return factors
+
+
+class Regressor(RegressorMixin, Ensemble):
+    """One target or several."""
+
+    def predict(self, X: Any) -> np.ndarray:
+        """The value of each row: (rows,), or (rows, targets) for several."""
+        values = self._predict(X, "predict").astype(float, copy=False)
+        return values[:, 0] if self.n_outputs_ == 1 else values
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.multi_output = True
+        return tags
+
+    def _adopt(self, targets: Targets, y: Any) -> Targets:
+        self.target_names_, self.n_outputs_ = target_names(y), targets.width
+        return targets
+
+
+def draw_seed(random: np.random.RandomState) -> int:
+    """A seed that every backend accepts."""
+    return int(random.randint(LARGEST_SEED))
+
+
+def check_choice(name: str, value: Any, choices: tuple[str, ...]) -> None:
+    """Refuse a value that is not among the choices."""
+    if value not in choices:
+        raise OptionError(f"{name}={value!r} is unknown. Choose from {list(choices)}.")

@@ -1,0 +1,156 @@
+"""Random forests and extra trees."""
+
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from sklearn import ensemble
+from sklearn.base import clone
+
+from geoensemble.ensembles.backend import Wrapper
+from geoensemble.ensembles.base import Classifier, Regressor, draw_seed, with_options
+from geoensemble.ensembles.out_of_bag import out_of_group_bags, record_out_of_bag
+from geoensemble.errors import OptionError
+from geoensemble.folds.fitting import Fitted, take_rows
+from geoensemble.folds.out_of_fold import Learner, Outcome, pooled
+from geoensemble.folds.targets import Targets
+from geoensemble.threads import thread_count
+
+
+@with_options
+class _Forest(Wrapper):
+    n_estimators: int = 100
+    max_depth: int | None = None
+    min_samples_leaf: int | float = 1
+    max_features: int | float | str | None = "sqrt"
+    bootstrap: bool | None = None
+    subsample: float = 1.0
+    oob_score: bool = False
+
+    _backend: ClassVar[type]
+    _takes_several_targets = True
+    _replaced: ClassVar = {"max_samples": "subsample"}
+
+    def _fit_backend(self, X: np.ndarray, targets: Targets, seed: int) -> Any:
+        forest = self._backend(
+            **self._own("n_estimators", "max_depth", "min_samples_leaf", "max_features"),
+            **self._further_options(self._backend().get_params()),
+            random_state=seed,
+            n_jobs=thread_count(self.n_jobs),
+        )
+        if self.bootstrap is not None:
+            forest.bootstrap = self.bootstrap
+        if self.subsample < 1:
+            if self.bootstrap is False:
+                raise OptionError(
+                    f"subsample={self.subsample} draws rows, which bootstrap=False forbids. "
+                    "Leave one of them out."
+                )
+            # A count, since scikit-learn takes a share to be one of the summed weights.
+            forest.set_params(bootstrap=True, max_samples=max(1, round(self.subsample * len(X))))
+        forest.fit(X, targets.values, targets.weights)
+        # Threads add up the trees in whatever order they finish, which changes the last digits.
+        forest.n_jobs = 1
+        if self.oob_score:
+            record_out_of_bag(self, self._out_of_bag(forest, X, targets, seed), targets)
+        return forest
+
+    def _out_of_bag(self, forest: Any, X: np.ndarray, targets: Targets, seed: int) -> np.ndarray:
+        if targets.shares_groups or not forest.bootstrap:
+            random, features = np.random.RandomState(seed), partial(take_rows, X)
+            trees = [
+                clone(forest).set_params(n_estimators=1, random_state=draw_seed(random))
+                for _ in range(self.n_estimators)
+            ]
+            learners = [Learner("out of bag", tree, features, "predict_proba") for tree in trees]
+            return pooled(out_of_group_bags(learners, targets, random, self.n_jobs), targets)
+        rows, present = np.arange(len(X)), None if targets.classes is None else forest.classes_
+        left_out = (np.delete(rows, drawn) for drawn in forest.estimators_samples_)
+        return pooled(
+            (
+                Outcome(
+                    test, Fitted(tree, targets.width, present).predict(X[test], "predict_proba")
+                )
+                for tree, test in zip(forest.estimators_, left_out, strict=True)
+                if len(test)
+            ),
+            targets,
+        )
+
+
+@with_options
+class RandomForestClassifier(Classifier, _Forest):
+    """Deep trees, each grown on a draw of the rows, that average their class shares.
+
+    Parameters
+    ----------
+    n_estimators, max_depth, min_samples_leaf, max_features
+        As in scikit-learn's forests.
+    bootstrap : bool, optional
+        Whether each tree draws its rows. By default random forests do, and extra trees do not.
+    subsample : float
+        The size of that draw, as a share of the rows. Below 1 it implies `bootstrap`.
+    oob_score : bool
+        Set `oob_score_`, the accuracy on rows whose whole group a tree never saw. Where rows
+        share groups, that takes a second forest, grown on draws of groups and then discarded.
+    class_weight : "balanced" or dict, optional
+    backend_params : dict, optional
+        Any other option of scikit-learn's forest.
+    random_state : int, optional
+    n_jobs : int
+        Threads; all cores by default.
+
+    Examples
+    --------
+    >>> model = RandomForestClassifier(random_state=0)
+    >>> model.fit([[1], [2], [8], [9]], ["water", "water", "crop", "crop"]).predict([[7]]).tolist()
+    ['crop']
+    """
+
+    _backend = ensemble.RandomForestClassifier
+
+
+@with_options
+class RandomForestRegressor(Regressor, _Forest):
+    """A random forest for one target or several. Options are as in `RandomForestClassifier`.
+
+    `oob_score_` is R².
+
+    Examples
+    --------
+    >>> model = RandomForestRegressor(random_state=0).fit([[1], [9]] * 10, [0, 6] * 10)
+    >>> model.predict([[7]]).tolist()
+    [6.0]
+    """
+
+    max_features: int | float | str | None = 1.0
+
+    _backend = ensemble.RandomForestRegressor
+
+
+@with_options
+class ExtraTreesClassifier(Classifier, _Forest):
+    """A forest whose trees split at random thresholds. Options are as in `RandomForestClassifier`.
+
+    Examples
+    --------
+    >>> ExtraTreesClassifier().fit([[1], [2], [8], [9]], [311, 311, 0, 0]).predict([[1]]).tolist()
+    [311]
+    """
+
+    _backend = ensemble.ExtraTreesClassifier
+
+
+@with_options
+class ExtraTreesRegressor(Regressor, _Forest):
+    """Extra trees for one target or several. Options are as in `RandomForestClassifier`.
+
+    Examples
+    --------
+    >>> ExtraTreesRegressor().fit([[1], [9]], [[0, 10], [6, 20]]).predict([[9]]).tolist()
+    [[6.0, 20.0]]
+    """
+
+    max_features: int | float | str | None = 1.0
+
+    _backend = ensemble.ExtraTreesRegressor

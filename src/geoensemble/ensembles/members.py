@@ -1,0 +1,145 @@
+"""Members of any scikit-learn-compatible kind: what they are fed, and their place in a plan."""
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+from sklearn.compose import ColumnTransformer
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import FunctionTransformer
+from sklearn.utils import get_tags
+
+from geoensemble.engine.plan import Categories, Combine, Linear, Method, Node, Read, chain
+from geoensemble.ensembles.features import Features, Table, encoding
+from geoensemble.errors import OptionError
+from geoensemble.folds import nesting
+from geoensemble.folds.fitting import Fitted, PerTarget, take_rows
+from geoensemble.folds.out_of_fold import Learner
+
+
+def check_member(name: str, member: Any, owner: Any) -> None:
+    """Refuse what is no estimator, or one of the other kind than its owner."""
+    wanted = "classifier" if is_classifier(owner) else "regressor"
+    if isinstance(member, type) or not hasattr(member, "__sklearn_tags__"):
+        raise OptionError(
+            f"{name!r} is {member!r}, which is not a scikit-learn estimator. Give an instance of "
+            f"a {wanted}."
+        )
+    if get_tags(member).estimator_type != wanted:
+        raise OptionError(
+            f"{name!r} is a {type(member).__name__}, but {type(owner).__name__} needs a {wanted}."
+        )
+
+
+def takes_nan(member: Any) -> bool:
+    """Whether the member accepts missing values. Pipelines and searches do not tell themselves."""
+    if nesting.is_search(member):
+        return takes_nan(member.estimator)
+    if isinstance(member, Pipeline):
+        imputes = (type(part).__module__.startswith("sklearn.impute") for part in _parts(member))
+        return any(imputes) or takes_nan(member.steps[-1][1])
+    return hasattr(member, "__sklearn_tags__") and get_tags(member).input_tags.allow_nan
+
+
+def wants_table(member: Any) -> bool:
+    """Whether the member deals with named and categorical columns itself."""
+    return nesting.is_ours(member) or any(isinstance(p, ColumnTransformer) for p in _parts(member))
+
+
+def _parts(member: Any) -> list[Any]:
+    return list(nesting.parts_of(member))
+
+
+def member_input(member: Any, features: Features) -> Table:
+    """The features as the member needs them. Most get an array, with categories one-hot."""
+    if wants_table(member):
+        table = features.table()
+        _refuse_categories_as_numbers(member, table)
+        return table
+    by_name = any(isinstance(part, FunctionTransformer) for part in _parts(member))
+    if by_name and features.names is not None and not features.categories:
+        return features.table()
+    return features.encoded(encoding(features.categories, one_hot=True))
+
+
+def _refuse_categories_as_numbers(member: Any, table: pd.DataFrame) -> None:
+    picker = next((p for p in _parts(member) if isinstance(p, ColumnTransformer)), None)
+    unhandled = set(table.select_dtypes("category").columns)
+    if picker is None or not unhandled:
+        return
+    as_numbers = set()
+    for _, step, columns in picker.transformers:
+        columns = columns(table) if callable(columns) else columns
+        by_label = isinstance(getattr(columns, "start", None), str) or (
+            np.asarray(columns).dtype.kind in "OU" and not isinstance(columns, slice)
+        )
+        picked = (table.loc if by_label else table.iloc)[:, columns] if np.size(columns) else []
+        names = {picked.name} if isinstance(picked, pd.Series) else set(picked)
+        if not _encodes(step):
+            as_numbers |= names & set(table.select_dtypes("category").columns)
+        unhandled -= names
+    if not _encodes(picker.remainder):
+        as_numbers |= unhandled
+    if as_numbers:
+        raise OptionError(
+            f"a member's ColumnTransformer would hand on the categorical bands "
+            f"{sorted(as_numbers)} as numbers. Give them a OneHotEncoder there, or drop them."
+        )
+
+
+def _encodes(step: Any) -> bool:
+    if isinstance(step, str):
+        return step == "drop"
+    return any(get_tags(part).input_tags.categorical for part in _parts(step))
+
+
+def learner_of(name: str, member: Any, features: Features, method: Method, seed: int) -> Learner:
+    """The member, ready to be fitted. It gets the seed unless it has its own."""
+    member = nesting.unfitted_copy(member)
+    nesting.set_seeds(member, seed)
+    return Learner(name, member, partial(take_rows, member_input(member, features)), method)
+
+
+def member_node(
+    fitted: Fitted, method: Method, categories: Categories, read: Read, name: str | None = None
+) -> Node:
+    """From raw bands to what `fitted.predict` gives: targets, or a share for every class."""
+    model = fitted.model
+    if isinstance(model, PerTarget):
+        each = (Fitted(estimator, 1) for estimator in model.estimators_)
+        return Combine(tuple(member_node(f, method, categories, read, name) for f in each), "join")
+    if wants_table(model):
+        plan = read(model, categories or None, name=name)
+    else:
+        plan = read(model, name=name).after(encoding(categories, one_hot=True))
+    method = fitted.method(method)
+    node: Node = plan.node(method)
+    if fitted.present is None:
+        return node
+    if method == "predict":
+        node = Combine((node,), "vote", n_classes=len(fitted.present))
+    if np.array_equal(fitted.present, np.arange(fitted.width)):
+        return node
+    return chain(node, Linear(np.eye(fitted.width)[:, fitted.present], np.zeros(fitted.width)))
+
+
+def mean_of(nodes: list[Node], weights: np.ndarray | None = None) -> Node:
+    """The mean of the nodes' outputs."""
+    return nodes[0] if len(nodes) == 1 else Combine(tuple(nodes), "mean", weights)
+
+
+def with_depth(member: Any, max_depth: int | None) -> Any:
+    """A copy of the member, with `max_depth` set if one is given."""
+    member = nesting.unfitted_copy(member)
+    if max_depth is not None:
+        trees = [part for part in _parts(member) if hasattr(part, "max_depth")]
+        if not trees:
+            raise OptionError(
+                f"max_depth={max_depth} cannot act on {type(member).__name__}, which has no such "
+                "option. Leave it out."
+            )
+        for part in trees:
+            part.max_depth = max_depth
+    return member

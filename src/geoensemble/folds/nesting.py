@@ -1,0 +1,166 @@
+"""Reaching the estimators inside pipelines, searches and other wrappers."""
+
+from collections.abc import Iterator
+from copy import deepcopy
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from sklearn.base import clone
+from sklearn.compose import TransformedTargetRegressor
+from sklearn.pipeline import Pipeline
+from sklearn.utils.validation import has_fit_parameter
+
+from geoensemble.engine.description import comes_from
+from geoensemble.errors import FoldError
+from geoensemble.folds.splitting import Split, inner_splits, takes_groups
+from geoensemble.folds.targets import Targets, read_groups, read_targets
+
+LARGEST_SEED = np.iinfo(np.int32).max
+
+
+def is_ours(model: Any) -> bool:
+    """Whether the model is geoensemble's, and so looks after whatever is inside it."""
+    return hasattr(model, "_plan")
+
+
+def is_search(model: Any) -> bool:
+    """Whether the model tunes another, as GridSearchCV does."""
+    return hasattr(model, "_run_search")
+
+
+def parts_of(model: Any) -> Iterator[Any]:
+    """The model and all estimators inside it, outermost first, but not those inside our own."""
+    yield model
+    if not is_ours(model):
+        for child in _children(model):
+            yield from parts_of(child)
+
+
+def _children(model: Any) -> Iterator[Any]:
+    # Constructors store their arguments, and vars() is far quicker than get_params().
+    for name, value in vars(model).items():
+        if not name.endswith("_") and not name.startswith("_"):
+            yield from _estimators_in(value)
+
+
+def _estimators_in(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from _estimators_in(item)
+    elif hasattr(value, "fit") and not isinstance(value, type):
+        yield value
+
+
+def unfitted_copy(model: Any) -> Any:
+    """A clone, also of models that scikit-learn cannot clone."""
+    try:
+        return clone(model)
+    except RuntimeError:  # CatBoost copies list-valued options, which clone takes for tampering
+        if comes_from(model, "catboost"):
+            return type(model)(**model.get_params())
+        return deepcopy(model)
+
+
+def set_seeds(model: Any, seed: int, *, replace: bool = False) -> None:
+    """Seed each part. Seeds that the user chose stay, unless `replace` is set."""
+    for offset, part in enumerate(parts_of(model)):
+        own_seed = (seed + offset) % LARGEST_SEED
+        if comes_from(part, "catboost"):
+            name = "random_seed" if "random_seed" in part.get_params() else "random_state"
+            if (replace or name not in part.get_params()) and not part.is_fitted():
+                part.set_params(**{name: own_seed})
+        elif hasattr(part, "random_state") and (replace or part.random_state is None):
+            part.random_state = own_seed
+
+
+def set_threads(model: Any, threads: int) -> None:
+    """Give the threads to the outermost parts that can use them, and one to each part inside."""
+    if comes_from(model, "catboost"):
+        if not model.is_fitted():
+            model.set_params(thread_count=threads)
+    # Linear models have an n_jobs that does nothing, and some warn when it is set.
+    elif hasattr(model, "n_jobs") and not type(model).__module__.startswith("sklearn.linear_model"):
+        model.n_jobs, threads = threads, 1
+    if not is_ours(model):
+        for child in _children(model):
+            set_threads(child, threads)
+
+
+def keep_quiet(model: Any) -> None:
+    """Stop boosters from logging and from writing files in each fold, unless they were asked to."""
+    for part in parts_of(model):
+        if comes_from(part, "catboost") and not part.is_fitted():
+            given = part.get_params().keys()
+            if not given & {"verbose", "silent", "logging_level"}:
+                part.set_params(logging_level="Silent")
+            if not given & {"allow_writing_files", "train_dir"}:
+                part.set_params(allow_writing_files=False)
+        elif comes_from(part, "lightgbm") and not part.get_params().keys() & {
+            "verbose",
+            "verbosity",
+        }:
+            part.set_params(verbosity=-1)
+
+
+def forget_classes(model: Any, absent: list[Any]) -> None:
+    """Drop the class weights of classes that a fold lacks, which would pass for misspellings."""
+    for part in parts_of(model):
+        if isinstance(getattr(part, "class_weight", None), dict):
+            part.class_weight = {k: v for k, v in part.class_weight.items() if k not in absent}
+
+
+def fit_keywords(model: Any, name: str) -> list[str]:
+    """The keywords of `fit` through which "groups" or "sample_weight" reach the estimators."""
+    if isinstance(model, Pipeline):
+        steps = model.steps if name == "groups" else model.steps[-1:]
+        return [
+            f"{step}__{keyword}"
+            for step, part in steps
+            if hasattr(part, "fit")
+            for keyword in fit_keywords(part, name)
+        ]
+    if is_search(model):  # it keeps "groups" for its own splitter
+        return [keyword for keyword in fit_keywords(model.estimator, name) if keyword != "groups"]
+    if isinstance(model, TransformedTargetRegressor) and model.regressor is not None:
+        return fit_keywords(model.regressor, name)
+    return [name] if has_fit_parameter(model, name) else []
+
+
+def keep_groups_whole(model: Any, targets: Targets) -> None:
+    """Make searches, calibrators and the like inside the model split by the rows' groups."""
+    for part in parts_of(model):
+        tunes = hasattr(part, "predict") or hasattr(part, "estimator")
+        if is_ours(part) or not tunes or not hasattr(part, "cv"):
+            continue
+        if part.cv is None or isinstance(part.cv, Integral):
+            if targets.shares_groups:
+                part.cv = BoundSplitter(part.cv or 5, targets)
+        elif hasattr(part.cv, "split") and takes_groups(part.cv):
+            part.cv = BoundSplitter(part.cv, targets)
+
+
+@dataclass(eq=False, repr=False)
+class BoundSplitter:
+    """A splitter that knows its rows' groups, for estimators that would not pass them on."""
+
+    cv: Any
+    targets: Targets
+    random_state: int = 0  # halving searches look for this name to see that splits are constant
+
+    def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
+        """Split the bound rows or, inside another search, a part of them that carries groups."""
+        targets = self.targets
+        if np.shape(X)[0] != len(targets):
+            if read_groups(X, y) is None:
+                raise FoldError(
+                    "an estimator with folds of its own sits inside another that hides the groups "
+                    "from it, so its folds would split them. Take it out of that wrapper."
+                )
+            targets = read_targets(X, y, classify=targets.classes is not None)
+        yield from inner_splits(self.cv, X, targets, np.random.RandomState(self.random_state))
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """How many splits `split` gives."""
+        return len(list(self.split(self.targets.values if X is None else X, y)))
