@@ -42,9 +42,24 @@ def test_pixels_are_drawn_where_they_lie_with_north_up(ax, transform, first, sec
     ax.figure.canvas.draw()
     screen = np.asarray(ax.figure.canvas.buffer_rgba())[::-1]
     spots = ax.transData.transform([first, second]).astype(int)
-    assert [tuple(screen[y, x, :3]) for x, y in spots] == class_colours(2)
+    assert [tuple(screen[y, x, :3]) for x, y in spots] == class_colours("ab")
     assert not ax.yaxis_inverted()
 
 
 def test_many_classes_all_differ():
-    assert len(set(class_colours(255))) == 255
+    assert len(set(class_colours(["water", *range(254)]))) == 255
+
+
+def test_water_is_blue_and_only_forest_is_green():
+    water, other, forest = class_colours(["Open_Water", "non-forest", "forest"])
+    assert [np.argmax(colour) for colour in (other, forest, water)] == [0, 1, 2]
+
+
+def test_long_legend_fits_a_new_figure():
+    classes = {1: "herbaceous wetland", 2: "b"}
+    frame = Frame(443, 489, (28.5, 0, 630534, 0, -28.5, 228114), "lengths")
+    figure = draw_classes(np.ma.array([[1, 2]]), classes, frame).figure
+    figure.canvas.draw()
+    drawn = figure.get_tightbbox()
+    plt.close(figure)
+    assert 0 <= drawn.x0 < drawn.x1 <= figure.get_figwidth()

@@ -69,6 +69,33 @@ def test_relative_path_survives_a_change_of_folder(raster, tmp_path, monkeypatch
     np.testing.assert_array_equal(stack.read(), VALUES)
 
 
+def test_url_on_loopback(raster, monkeypatch):
+    server = """
+import http.server, pathlib, sys
+content = pathlib.Path(sys.argv[1]).read_bytes()
+class Handler(http.server.BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(200 if self.path == "/dem.tif?key=1" else 404)
+        self.send_header("Content-Length", len(content))
+        self.end_headers()
+    def do_GET(self):
+        self.do_HEAD()
+        self.wfile.write(content)
+server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
+print(server.server_port, flush=True)
+server.serve_forever()
+"""
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    command = [sys.executable, "-c", server, raster(VALUES[0])]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        try:
+            stack = RasterStack(f"http://127.0.0.1:{int(process.stdout.readline())}/dem.tif?key=1")
+            assert (stack.names, stack.files) == (["dem"], ())
+            np.testing.assert_array_equal(stack.read(), VALUES[:1])
+        finally:
+            process.kill()
+
+
 def test_datasets_may_be_closed_once_given(raster, transform):
     path = raster(VALUES, valid=VALUES[0] > 1)
     shift = {"transform": transform @ Affine.translation(1, 0), "width": 4, "height": 4}

@@ -68,6 +68,11 @@ def test_none_is_a_class_and_na_is_no_label(sample):
     assert samples.dropped.to_numpy()[:, [0, 2]].tolist() == [[3, "no label"], [4, "no geometry"]]
 
 
+def test_no_break_space_makes_no_second_class(sample):
+    text = "x,y,cover\n500015,4999975,wet wood\n500015,4999975,wet\N{NO-BREAK SPACE}wood\n"
+    assert sample(text, "cover").y.tolist() == ["wet wood"] * 2
+
+
 def test_whole_numbers_and_booleans_keep_their_kind(sample):
     text = "x,y,code,slid\n500015,4999975,3,TRUE\n500015,4999975,,\n"
     assert sample(text, "code").y.dtype == "int64"

@@ -30,7 +30,7 @@ def panels(count: int) -> list[Axes]:
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
     size = (8, 6) if count == 1 else (4.2 * columns, 3.2 * rows)
-    figure = plt.figure(figsize=size, layout="constrained")
+    figure = plt.figure(figsize=size, layout="compressed")
     return [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
@@ -39,7 +39,7 @@ def draw_classes(
 ) -> Axes:
     """Classes in the colours of the map's own palette, with a legend. Nodata is left clear."""
     ax = ax or panels(1)[0]
-    colours = np.array([(*colour, 255) for colour in class_colours(len(classes))], np.uint8)
+    colours = np.array([(*colour, 255) for colour in class_colours(classes.values())], np.uint8)
     picture = np.zeros((*codes.shape, 4), np.uint8)
     for code, colour in zip(classes, colours, strict=True):
         picture[np.ma.filled(codes == code, False)] = colour

@@ -53,7 +53,8 @@ def parse_labels(column: pd.Series, title: str, decimal_commas: bool) -> pd.Seri
 
 
 def _text(column: pd.Series) -> pd.Series:
-    text = column.astype("string").str.strip()
+    # A no-break space looks like any other, and would make a second class of the same name.
+    text = column.astype("string").str.replace("\N{NO-BREAK SPACE}", " ").str.strip()
     return text.mask(text.str.lower().isin(_EMPTY))
 
 

@@ -107,7 +107,7 @@ def _packing(array: Any, count: int, title: str) -> tuple[list[Any], list[Any]]:
     if None in scales + offsets or (is_computed and (set(scales), set(offsets)) != ({1}, {0})):
         raise RasterError(
             f"It is unclear whether or how the scale and offset in the attributes of {title} "
-            "apply to its values. Apply them if need be, then remove them with drop_attrs(deep=False)."
+            "apply to its values. Apply them if need be, then call drop_attrs(deep=False)."
         )
     return scales, offsets
 

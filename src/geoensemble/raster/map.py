@@ -17,7 +17,7 @@ from geoensemble.raster.names import list_names, name_bands
 from geoensemble.raster.sources import Source, describe_memory, describe_path
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from geoensemble.plotting.maps import Axes
 
 
 class Map:

@@ -12,8 +12,7 @@ from geoensemble.raster.grid import TILE
 from geoensemble.raster.runs import run_starts
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
-
+    from geoensemble.plotting.maps import Axes
     from geoensemble.raster.stack import RasterStack
 
 _MOST_PANELS = 16

@@ -37,7 +37,7 @@ from geoensemble.raster.sampling import check_cap, take_samples
 from geoensemble.threads import thread_count
 
 if TYPE_CHECKING:
-    from matplotlib.axes import Axes
+    from geoensemble.plotting.maps import Axes
 
 __all__ = ["RasterStack", "is_generic_name"]
 

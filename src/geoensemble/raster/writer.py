@@ -158,8 +158,8 @@ class MapWriter:
         )
         self._dataset.descriptions = layout.band_names
         self._dataset.update_tags(**layout.tags())
-        if has_palette:
-            colours = class_colours(len(layout.codes))
+        if has_palette and layout.classes:
+            colours = class_colours(layout.classes.values())
             self._dataset.write_colormap(1, dict(zip(layout.codes.tolist(), colours, strict=True)))
 
     def _convert_to_cog(self) -> None:
