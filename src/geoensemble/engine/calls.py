@@ -90,6 +90,7 @@ def _series(column: np.ndarray, categories: np.ndarray | None) -> Any:
     if categories is None:
         return column.astype(float_dtype([column])) if column.dtype.kind in "biu" else column
     if len(categories):
-        return pd.Categorical.from_codes(pd.Index(categories).get_indexer(column), categories)
+        index = pd.Index(np.ascontiguousarray(categories))  # XGBoost ignores strides
+        return pd.Categorical.from_codes(index.get_indexer(column), index)
     whole = column.dtype.kind == "f" and bool((column == np.round(column)).all())
     return pd.Categorical(column.astype(np.int64) if whole else column)

@@ -50,7 +50,7 @@ def _first_nodes(node: Node, sources: np.ndarray) -> Iterator[tuple[list[Node], 
 
 def known_categories(node: Node, n_features: int) -> dict[int, np.ndarray]:
     """The values that some part of the plan knows, for each categorical input column."""
-    found = defaultdict(list)
+    found: dict[int, list[np.ndarray]] = defaultdict(list)
     for (step, *_), sources in _first_nodes(node, np.arange(n_features)):
         if isinstance(step, Encode | Call):
             for position, values in step.categories.items():
@@ -65,8 +65,9 @@ def _landmarks(
     for (step, *rest), columns in _first_nodes(node, sources):
         if isinstance(step, Trees | SymmetricTrees) and len(step.feature):
             some = random.integers(len(step.feature), size=N_ROWS * len(columns))
-            if isinstance(step, Trees) and step.category_set is not None:
-                codes = random.integers(np.shape(step.category_left)[1], size=len(some))
+            if isinstance(step, Trees) and step.category_left is not None:
+                assert step.category_set is not None
+                codes = random.integers(step.category_left.shape[1], size=len(some))
                 values = np.where(step.category_set[some] < 0, step.threshold[some], codes)
                 yield columns[step.feature[some]], values
             else:

@@ -49,6 +49,6 @@ def _measure(node: Node, width: int) -> tuple[int, int]:
             return width + extra, extra + 4 * len(node.categories) + 24
         case Call():
             classes = classes_of(node.estimator) if node.method != "predict" else None
-            out = width if node.method == "transform" else int(np.size(classes))
+            out = width if node.method == "transform" else 1 if classes is None else len(classes)
             return out, 16 * out
     return width, 12 * width

@@ -27,7 +27,7 @@ def predict_table(
     """One method of a model that offers a plan, as an array (rows, outputs)."""
     columns = columns_of(table)
     if len(table) < LARGE_TABLE or not offers_plan(model):
-        return np.column_stack(run(model._plan(read_without_engine).node(method), columns))
+        return np.transpose(run(model._plan(read_without_engine).node(method), columns))
     return predict_columns(Predictor(model, inputs_of(columns, {})), columns, method, n_jobs)
 
 

@@ -10,14 +10,14 @@ Progress: TypeAlias = bool | Literal["auto"]
 
 
 def progress_bar(progress: Progress, pixels: int) -> Any:
-    """With "auto", it shows only where a person is watching, and only once the job takes a while."""
+    """With "auto", it shows only where a person is watching, and only after a second."""
     if progress not in (True, False, "auto"):
         raise OptionError(f"progress={progress!r} is not a choice. Give True, False or 'auto'.")
     in_notebook = "ipykernel" in sys.modules
     if in_notebook and find_spec("ipywidgets"):
         from tqdm.auto import tqdm
     else:
-        from tqdm import tqdm  # type: ignore[no-redef]
+        from tqdm import tqdm
     watched = in_notebook or (sys.stderr is not None and sys.stderr.isatty())
     return tqdm(
         total=pixels,

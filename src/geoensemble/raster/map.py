@@ -29,6 +29,10 @@ class Map:
     def __init__(self, path: str | os.PathLike[str] | InMemoryFile) -> None:
         self.path: Path | None = None
         """The file, or None for a map in memory."""
+        self.route: str | None = None
+        """Which parts of the model ran in the engine, and why any did not. None once reopened."""
+        self.unseen: dict[str, dict[Any, int]] = {}
+        """The pixels left as nodata for a category that the model never saw, by band and code."""
         if isinstance(path, InMemoryFile):
             self._source = describe_memory(path, "the map in memory")
         else:

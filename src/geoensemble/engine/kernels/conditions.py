@@ -107,7 +107,8 @@ class _Builder:
     def add_categories(
         self, trees: Trees, splits: np.ndarray, feature: int, dtype: np.dtype
     ) -> None:
-        assert trees.category_left is not None and trees.category_set is not None
+        assert trees.category_left is not None
+        assert trees.category_set is not None
         left = trees.category_left[trees.category_set[splits]]
         # The bins are: below 0, each code, anything above, and NaN.
         members = np.column_stack([left[:, -1], left, trees.missing_left[splits]])

@@ -21,9 +21,9 @@ def _sort(
     for key in range(1, len(places)):
         places[key] += places[key - 1]
     for pixel in range(len(keys)):
-        key = np.uint32(keys[pixel])
-        order[places[key]] = pixel
-        places[key] += 1
+        own = np.uint32(keys[pixel])
+        order[places[own]] = pixel
+        places[own] += 1
     for lane in range(len(bins)):
         row = bins[lane]
         for pixel in range(len(order)):

@@ -28,7 +28,8 @@ _CLASSES_OF_READER = {
     "sklearn_ensembles.read_search": ["BaseSearchCV"],
     "sklearn_ensembles.read_frozen": ["FrozenEstimator"],
     "sklearn_linear.read_regressor": [
-        *("LinearModel", "ElasticNet", "BayesianRidge", "ARDRegression", "BaseSGDRegressor"),
+        *("LinearModel", "MultiOutputLinearModel", "Ridge", "RidgeCV"),
+        *("ElasticNet", "BayesianRidge", "ARDRegression", "BaseSGDRegressor"),
     ],
     "sklearn_linear.read_generalized": ["_GeneralizedLinearRegressor"],
     "sklearn_linear.read_logistic": ["LogisticRegression", "LinearDiscriminantAnalysis"],

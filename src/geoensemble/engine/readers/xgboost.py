@@ -2,6 +2,7 @@
 
 import json
 import re
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -70,7 +71,8 @@ def native_categories(model: Any) -> Categories:
         values, ends = np.asarray(column["values"]), column.get("offsets", ())
         if len(ends):
             text = values.astype(np.uint8).tobytes()
-            words = [text[a:b].decode() for a, b in zip(ends, ends[1:], strict=False)]
+            require(text.isascii(), "it stores text categories beyond ASCII in pieces")
+            words = [text[start:end].decode() for start, end in pairwise(ends)]
             found[position] = np.array(words, object)
         elif len(values):
             found[position] = values.astype(values.dtype.newbyteorder("="))

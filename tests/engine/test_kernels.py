@@ -1,0 +1,92 @@
+import os
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from platform import machine
+
+import numpy as np
+import pytest
+from sklearn.ensemble import ExtraTreesRegressor, RandomForestClassifier
+
+import geoensemble as ge
+from geoensemble.engine.columns import round_down
+from geoensemble.engine.execution import run
+from geoensemble.engine.kernels.binning import MOST_CUTS
+from geoensemble.engine.kernels.vectors import PACKET
+from geoensemble.engine.plan import Link, chain
+from geoensemble.engine.reading import EngineReader
+
+
+def test_round_down_gives_the_highest_float32_not_above():
+    random = np.random.default_rng(0)
+    values = random.normal(size=5000) * 10.0 ** random.integers(-50, 50, 5000)
+    values = np.concatenate([values, [0, -0.0, 1, -1, np.inf, -np.inf]])
+    rounded = round_down(values)
+    assert (rounded <= values).all()
+    with np.errstate(over="ignore"):
+        assert ((np.nextafter(rounded, np.inf) > values) | (values == np.inf)).all()
+
+
+@pytest.mark.parametrize("depth", [3, None])
+@pytest.mark.parametrize("size", [1, 63, PACKET - 1, PACKET, PACKET + 1, 3 * PACKET + 5])
+def test_any_number_of_pixels(task, depth, size):
+    X, y = task(rows=600)
+    forest = RandomForestClassifier(9, max_depth=depth, random_state=0).fit(X, y)
+    rows = task(seed=1, rows=4 * PACKET)[0][:size]
+    found = run(EngineReader()(forest).node("predict_proba"), rows.T)
+    np.testing.assert_allclose(np.transpose(found), forest.predict_proba(rows), atol=1e-6)
+
+
+@pytest.mark.parametrize("n_trees", [16, 17, 50])
+def test_stopping_early_keeps_every_winner_and_every_tie(task, n_trees):
+    X, y = task(rows=600)
+    y[::2] = np.random.default_rng(0).permutation(y[::2])
+    forest = RandomForestClassifier(n_trees, random_state=0).fit(X, y)
+    rows = task(seed=1, rows=20_000)[0]
+    trees = EngineReader()(forest).body.steps[0]
+    np.testing.assert_array_equal(
+        run(chain(trees, Link("argmax")), rows.T)[0], forest.predict(rows)
+    )
+
+
+@pytest.mark.parametrize("dtype", ["float32", "uint16"])
+def test_more_thresholds_than_a_lane_holds(same, dtype):
+    values = np.arange(MOST_CUTS + 1, dtype=dtype)[:, None]
+    forest = ExtraTreesRegressor(4, random_state=0).fit(values, values[:, 0] % 97)
+    assert dtype == "uint16" or len(set(EngineReader()(forest).body.steps[0].threshold)) > MOST_CUTS
+    same(forest, np.concatenate([values, (values * 0.999).astype(dtype)]))
+
+
+def test_concurrent_callers(task):
+    X, y = task(rows=3000)
+    forest = RandomForestClassifier(9, random_state=0).fit(X[:500], y[:500])
+    fast = ge.accelerate(forest)
+    with ThreadPoolExecutor(4) as pool:
+        for found in pool.map(fast.predict_proba, [X] * 12):
+            np.testing.assert_array_equal(found, forest.predict_proba(X))
+
+
+PORTABLE = """
+import numpy as np, geoensemble as ge
+from numba.core import caching
+caching.CacheImpl._locator_classes = []  # as if no folder could be written to
+from sklearn.ensemble import RandomForestClassifier
+from geoensemble.engine.kernels.vectors import AVX512
+assert not AVX512
+X = np.random.default_rng(0).integers(0, 999, (3000, 3), "uint16")
+for depth in 4, None:
+    model = RandomForestClassifier(9, max_depth=depth).fit(X[:900], X[:900].sum(1) % 3)
+    fast = ge.accelerate(model)
+    assert np.allclose(fast.predict_proba(X), model.predict_proba(X), rtol=0, atol=1e-12)
+    assert fast.explain().endswith("engine")
+"""
+
+
+@pytest.mark.skipif(machine() not in ("x86_64", "AMD64"), reason="other processors always do")
+def test_without_avx512_and_without_a_cache():
+    settings = {**os.environ, "NUMBA_CPU_NAME": "x86-64-v2", "NUMBA_CPU_FEATURES": ""}
+    done = subprocess.run(
+        [sys.executable, "-c", PORTABLE], env=settings, capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    assert done.stderr.count("compiling the engine") == 1
