@@ -11,7 +11,7 @@ from sklearn.tree import BaseDecisionTree, DecisionTreeClassifier, DecisionTreeR
 from geoensemble.engine.plan import Plan, Read
 from geoensemble.ensembles.base import Classifier, Regressor, with_options
 from geoensemble.ensembles.boosting import Boosting, Patience, Rows
-from geoensemble.ensembles.members import check_member, wants_table, with_depth
+from geoensemble.ensembles.members import check_member, wants_table, with_tree_options
 from geoensemble.errors import OptionError
 from geoensemble.folds import nesting
 from geoensemble.folds.fitting import fit_copy
@@ -51,6 +51,7 @@ class _AdaBoost(Boosting):
     n_estimators: int = 50
     learning_rate: float = 1.0
     max_depth: int | None = None
+    min_weight_fraction_leaf: float | None = None
 
     _backend: ClassVar[type]
     _tree: ClassVar[type]
@@ -59,10 +60,10 @@ class _AdaBoost(Boosting):
         return False
 
     def _learner(self) -> Any:
-        if self.estimator is None:
-            return self._tree(max_depth=self.max_depth or DEFAULT_DEPTH)
-        check_member("estimator", self.estimator, self)
-        learner, threads = with_depth(self.estimator, self.max_depth), thread_count(self.n_jobs)
+        learner = self._tree(max_depth=DEFAULT_DEPTH) if self.estimator is None else self.estimator
+        check_member("estimator", learner, self)
+        learner = with_tree_options(learner, **self._own("max_depth", "min_weight_fraction_leaf"))
+        threads = thread_count(self.n_jobs)
         if self._categories and not nesting.is_ours(learner) and wants_table(learner):
             raise OptionError(
                 "estimator picks its own columns, but AdaBoost hands it categorical bands one-hot "
@@ -122,8 +123,8 @@ class AdaBoostClassifier(Classifier, _AdaBoost):
     estimator : classifier, optional
         Any classifier or pipeline; by default a tree of depth 3. One that takes no weights gets
         rows repeated in proportion to them.
-    max_depth : int, optional
-        Sets the learner's depth.
+    max_depth, min_weight_fraction_leaf : optional
+        Set those options of the learner.
 
     The other options are as in `GradientBoostingClassifier`, which alone has `subsample`.
 

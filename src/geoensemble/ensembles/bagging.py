@@ -1,6 +1,6 @@
 """Bagging of any learner, over rows, bands or both."""
 
-from dataclasses import field
+from dataclasses import field, replace
 from numbers import Integral, Real
 from typing import Any, ClassVar, Literal
 
@@ -23,7 +23,7 @@ from geoensemble.ensembles.members import (
     member_input,
     member_node,
     takes_nan,
-    with_depth,
+    with_tree_options,
 )
 from geoensemble.ensembles.out_of_bag import out_of_group_bags, record_out_of_bag
 from geoensemble.errors import OptionError
@@ -63,7 +63,7 @@ class _Bagging(Ensemble):
         self._combine = self.combine
         template = self._tree() if self.estimator is None else self.estimator
         check_member("estimator", template, self)
-        template = with_depth(template, self.max_depth)
+        template = with_tree_options(template, max_depth=self.max_depth)
         count = self._band_count(features.count)
         self.estimators_features_ = [
             np.sort(random.permutation(features.count)[:count]) for _ in range(self.n_estimators)
@@ -73,7 +73,9 @@ class _Bagging(Ensemble):
             for bands in self.estimators_features_
         ]
         folds = [self._draw(learner, targets, random) for learner in learners]
-        outcomes = list(fit_folds([folds], targets, self.n_jobs))
+        # A bootstrap draws rows by their weight, which acts even on a tree that fits every row.
+        drawn = replace(targets, weights=None) if self.bootstrap else targets
+        outcomes = list(fit_folds([folds], drawn, self.n_jobs))
         self._members = [outcome.fitted for outcome in outcomes if outcome.fitted is not None]
         if self.oob_score:
             if not any(len(outcome.test) for outcome in outcomes):
@@ -104,9 +106,12 @@ class _Bagging(Ensemble):
         return Learner("estimator", member, input_for, self._method())
 
     def _draw(self, learner: Learner, targets: Targets, random: np.random.RandomState) -> Fold:
-        usable = np.ones(len(targets)) if targets.weights is None else targets.weights
-        rows = np.flatnonzero(usable)
-        drawn = random.choice(rows, max(1, round(self.subsample * len(rows))), self.bootstrap)
+        rows, chances = np.arange(len(targets)), None
+        if targets.weights is not None:
+            rows = np.flatnonzero(targets.weights)
+            chances = targets.weights[rows] / targets.weights.sum() if self.bootstrap else None
+        count = max(1, round(self.subsample * len(rows)))
+        drawn = random.choice(rows, count, self.bootstrap, chances)
         repeats = np.bincount(drawn, minlength=len(targets))
         train = np.flatnonzero(repeats)
         scored = self.oob_score and not targets.shares_groups

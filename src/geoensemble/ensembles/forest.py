@@ -22,6 +22,7 @@ class _Forest(Wrapper):
     n_estimators: int = 100
     max_depth: int | None = None
     min_samples_leaf: int | float = 1
+    min_weight_fraction_leaf: float = 0.0
     max_features: int | float | str | None = "sqrt"
     bootstrap: bool | None = None
     subsample: float = 1.0
@@ -33,7 +34,8 @@ class _Forest(Wrapper):
 
     def _fit_backend(self, X: np.ndarray, targets: Targets, seed: int) -> Any:
         forest = self._backend(
-            **self._own("n_estimators", "max_depth", "min_samples_leaf", "max_features"),
+            **self._own("n_estimators", "max_depth", "max_features"),
+            **self._own("min_samples_leaf", "min_weight_fraction_leaf"),
             **self._further_options(self._backend().get_params()),
             random_state=seed,
             n_jobs=thread_count(self.n_jobs),
@@ -84,7 +86,7 @@ class RandomForestClassifier(Classifier, _Forest):
 
     Parameters
     ----------
-    n_estimators, max_depth, min_samples_leaf, max_features
+    n_estimators, max_depth, min_samples_leaf, min_weight_fraction_leaf, max_features
         As in scikit-learn's forests.
     bootstrap : bool, optional
         Whether each tree draws its rows. By default random forests do, and extra trees do not.

@@ -15,6 +15,7 @@ from geoensemble.ensembles.boosting import Boosting, Patience, Rows
 class _GradientBoosting(Boosting):
     learning_rate: float = 0.1
     max_depth: int | None = 3
+    min_weight_fraction_leaf: float = 0.0
     subsample: float = 1.0
 
     _backend: ClassVar[type]
@@ -26,6 +27,7 @@ class _GradientBoosting(Boosting):
     def _boost(self, train: Rows, held: Rows | None, seed: int) -> Any:
         model = self._backend(
             **self._own("n_estimators", "learning_rate", "max_depth", "subsample"),
+            **self._own("min_weight_fraction_leaf"),
             **self._further_options(self._backend().get_params()),
             random_state=seed,
         )
@@ -65,6 +67,8 @@ class GradientBoostingClassifier(Classifier, _GradientBoosting):
         The most rounds.
     learning_rate : float
     max_depth : int or None
+    min_weight_fraction_leaf : float
+        The least share of all weight in a leaf. Here and in AdaBoost only.
     subsample : float
         The share of the rows that each round draws. Below 1, the boosting is stochastic.
     early_stopping_rounds : int, optional

@@ -130,16 +130,18 @@ def mean_of(nodes: list[Node], weights: np.ndarray | None = None) -> Node:
     return nodes[0] if len(nodes) == 1 else Combine(tuple(nodes), "mean", weights)
 
 
-def with_depth(member: Any, max_depth: int | None) -> Any:
-    """A copy of the member, with `max_depth` set if one is given."""
+def with_tree_options(member: Any, **options: Any) -> Any:
+    """A copy of the member, with each option that is not None set wherever it applies."""
     member = nesting.unfitted_copy(member)
-    if max_depth is not None:
-        trees = [part for part in _parts(member) if hasattr(part, "max_depth")]
+    for name, value in options.items():
+        if value is None:
+            continue
+        trees = [part for part in _parts(member) if hasattr(part, name)]
         if not trees:
             raise OptionError(
-                f"max_depth={max_depth} cannot act on {type(member).__name__}, which has no such "
-                "option. Leave it out."
+                f"{name}={value} cannot act on {type(member).__name__}, which has no such option. "
+                "Leave it out."
             )
         for part in trees:
-            part.max_depth = max_depth
+            setattr(part, name, value)
     return member

@@ -20,6 +20,14 @@ def lone_classes(targets: Targets) -> np.ndarray:
     return np.flatnonzero(groups_by_class(targets) == 1)
 
 
+def in_lone_groups(targets: Targets) -> np.ndarray:
+    """For each row, whether its group is all there is of some class."""
+    if targets.classes is None:
+        return np.zeros(len(targets), bool)
+    units = targets.units
+    return np.isin(units, units[np.isin(targets.values, lone_classes(targets))])
+
+
 def groups_by_class(targets: Targets) -> np.ndarray:
     """How many groups hold each class. Empty for regression."""
     if targets.classes is None:
@@ -147,13 +155,11 @@ def group_bags(
     A group that is all there is of a class is in every bag, as it could never be predicted.
     """
     _require_two_groups(targets)
-    units = targets.units
+    units, always = targets.units, in_lone_groups(targets)
     n_groups = units.max() + 1
-    always = np.zeros(n_groups, int)
-    always[units[np.isin(targets.values, lone_classes(targets)).reshape(len(units), -1)[:, 0]]] = 1
     for _ in range(count):
         drawn = np.bincount(random.randint(n_groups, size=n_groups), minlength=n_groups)
-        repeats = np.maximum(drawn, always)[units]
+        repeats = np.maximum(drawn[units], always)
         yield _split(repeats == 0), repeats[repeats > 0]
 
 

@@ -1,0 +1,76 @@
+"""The folds on which a model is judged, and the words that name them."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from geoensemble.errors import FoldError, GeoensembleWarning
+from geoensemble.folds.splitting import (
+    Split,
+    divides_groups,
+    given_splits,
+    group_folds,
+    in_lone_groups,
+)
+from geoensemble.folds.targets import Targets
+from geoensemble.raster.samples import Samples
+
+DEFAULT_FOLDS = 5
+
+
+def outer_splits(
+    cv: Any, samples: Samples, targets: Targets, random: np.random.RandomState
+) -> tuple[list[Split], str]:
+    """The splits that `cv` asks for, and their description."""
+    if isinstance(cv, Integral) or (isinstance(cv, str) and cv == "auto"):
+        splits = _whole_groups(targets, DEFAULT_FOLDS if isinstance(cv, str) else int(cv), random)
+        whole = ", groups kept whole" if targets.shares_groups else " of single samples"
+        return splits, f"{len(splits)}-fold cross-validation{whole}"
+    splits = given_splits(cv, samples.X, targets)
+    source = type(cv).__name__ if hasattr(cv, "split") else "a list"
+    protocol = f"cross-validation on {len(splits)} splits from {source}"
+    if not divides_groups(splits, targets):
+        return splits, protocol + ", groups kept whole" * targets.shares_groups
+    _warn(f"the splits from {source} divide groups", "Use cv='auto' or a splitter by group.")
+    return splits, f"{protocol}, groups divided (optimistic)"
+
+
+def _whole_groups(targets: Targets, count: int, random: np.random.RandomState) -> list[Split]:
+    # The only group of a class stays in training, where the class still competes with the others.
+    pinned = in_lone_groups(targets)
+    free = np.flatnonzero(~pinned)
+    if not len(free):
+        raise FoldError(
+            "every class lies in a single group, so none can be tested on a group that the model "
+            "has not seen. Label a second polygon of each class, or give test= samples."
+        )
+    rows = np.arange(len(targets))
+    tests = [free[test] for _, test in group_folds(targets[free], count, random)]
+    return [(np.delete(rows, test), test) for test in tests]
+
+
+def independent_protocol(samples: Samples, test: Samples) -> str:
+    """The description of a test on other samples, which tells if they are not independent."""
+    shared = _fingerprints(test).isin(_fingerprints(samples)).to_numpy()
+    if test._origin is samples._origin:
+        shared = shared | np.isin(test.groups, samples.groups)
+    if not shared.any():
+        return "independent test samples"
+    _warn(
+        f"{shared.sum()} of the {len(test)} test rows share a place or a group with training rows",
+        "Samples.split() keeps the two apart.",
+    )
+    return "test samples that overlap the training samples (optimistic)"
+
+
+def _fingerprints(samples: Samples) -> pd.Series:
+    table = pd.concat([samples.coords, samples.X.sort_index(axis=1)], axis=1, ignore_index=True)
+    return pd.util.hash_pandas_object(table, index=False)
+
+
+def _warn(cause: str, remedy: str) -> None:
+    message = f"{cause}, so the model is tested on what it has seen and scores too well. {remedy}"
+    warnings.warn(message, GeoensembleWarning, stacklevel=4)
