@@ -15,6 +15,7 @@ from geoensemble.ensembles.base import Ensemble, draw_seed, with_options
 from geoensemble.ensembles.features import Features
 from geoensemble.ensembles.members import check_member, learner_of, takes_nan
 from geoensemble.errors import OptionError
+from geoensemble.folds.nesting import is_estimator
 from geoensemble.folds.out_of_fold import Learner
 
 
@@ -30,7 +31,7 @@ class Combiner(Ensemble):
         if deep and _is_named_list(self.estimators):
             for name, member in self.estimators or ():
                 params[name] = member
-                if hasattr(member, "get_params") and not isinstance(member, type):
+                if is_estimator(member):
                     params |= {f"{name}__{key}": v for key, v in member.get_params().items()}
         return params
 

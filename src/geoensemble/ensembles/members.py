@@ -22,7 +22,7 @@ from geoensemble.folds.out_of_fold import Learner
 def check_member(name: str, member: Any, owner: Any) -> None:
     """Refuse what is no estimator, or one of the other kind than its owner."""
     wanted = "classifier" if is_classifier(owner) else "regressor"
-    if isinstance(member, type) or not hasattr(member, "__sklearn_tags__"):
+    if not nesting.is_estimator(member):
         raise OptionError(
             f"{name!r} is {member!r}, which is not a scikit-learn estimator. Give an instance of "
             f"a {wanted}."
@@ -35,12 +35,14 @@ def check_member(name: str, member: Any, owner: Any) -> None:
 
 def takes_nan(member: Any) -> bool:
     """Whether the member accepts missing values. Pipelines and searches do not tell themselves."""
+    if not nesting.is_estimator(member):
+        return False
     if nesting.is_search(member):
         return takes_nan(member.estimator)
     if isinstance(member, Pipeline):
         imputes = (type(part).__module__.startswith("sklearn.impute") for part in _parts(member))
         return any(imputes) or takes_nan(member.steps[-1][1])
-    return hasattr(member, "__sklearn_tags__") and get_tags(member).input_tags.allow_nan
+    return get_tags(member).input_tags.allow_nan
 
 
 def wants_table(member: Any) -> bool:

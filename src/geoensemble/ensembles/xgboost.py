@@ -53,9 +53,10 @@ class _XGBoost(Boosting):
         known = set(self._backend().get_params())
         given = self._further_options(self.backend_params or ())
         if not known.issuperset(given):
-            brief = {"n_estimators": 1, "early_stopping_rounds": None, "validate_parameters": False}
+            brief = {"n_estimators": 1, "early_stopping_rounds": None, "verbosity": 0}
             trial = self._backend(**options | given | brief | {"callbacks": None})
-            settings = trial.fit(train.X, train.y).get_booster().save_config()
+            with xgboost.config_context(verbosity=0):
+                settings = trial.fit(train.X, train.y).get_booster().save_config()
             known.update(_setting_names(json.loads(settings)))
         return known
 

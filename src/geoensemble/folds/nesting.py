@@ -20,6 +20,11 @@ from geoensemble.folds.targets import Targets, read_groups, read_targets
 LARGEST_SEED = np.iinfo(np.int32).max
 
 
+def is_estimator(model: Any) -> bool:
+    """Whether this is an instance, not a class, that follows scikit-learn's conventions."""
+    return hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
+
+
 def is_ours(model: Any) -> bool:
     """Whether the model is geoensemble's, and so looks after whatever is inside it."""
     return hasattr(model, "_plan")

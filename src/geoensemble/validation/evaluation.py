@@ -87,8 +87,7 @@ def evaluate(
 
 
 def _check_arguments(model: Any, samples: Any, cv: Any, test: Any) -> None:
-    estimator = hasattr(model, "__sklearn_tags__") and not isinstance(model, type)
-    if not estimator or not (is_classifier(model) or is_regressor(model)):
+    if not nesting.is_estimator(model) or not (is_classifier(model) or is_regressor(model)):
         raise ModelError(
             f"model={model!r} is neither a classifier nor a regressor. Give an instance of one."
         )

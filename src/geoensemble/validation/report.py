@@ -77,9 +77,8 @@ class Report:
             return "\n\n".join([*parts, table.to_string(formatters=formats, col_space=8)])
         parts.append("\n".join(f"{name:<9}{value:6.3f}" for name, value in self.metrics.items()))
         parts.append(_matrix_text(self.confusion_matrix))
-        untested = [
-            c for c in self.not_assessable if not self.confusion_matrix.loc[[c]].any(axis=None)
-        ]
+        observed = set(self.predictions.observed)
+        untested = [label for label in self.not_assessable if label not in observed]
         unlearned = [label for label in self.not_assessable if label not in untested]
         for labels, reason in (
             (untested, "no group of theirs could be tested, so the figures leave them out"),

@@ -1,0 +1,55 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+import geoensemble as ge
+from geoensemble.grouping import grouped_index
+
+FAMILIES = [
+    "RandomForest",
+    "ExtraTrees",
+    "Bagging",
+    "AdaBoost",
+    "GradientBoosting",
+    "XGBoost",
+    "LightGBM",
+    "CatBoost",
+    "Stacking",
+]
+
+
+@pytest.fixture(params=FAMILIES)
+def family(request):
+    return request.param
+
+
+@pytest.fixture
+def small(family):
+    """Builds a quick "Classifier" or "Regressor" of the family."""
+
+    def build(kind, **options):
+        size = {"n_estimators": 10}
+        if family == "Stacking":
+            members = ("random_forest", "extra_trees", "lightgbm")
+            size = {"cv": 2} | {f"{member}__n_estimators": 3 for member in members}
+        model = getattr(ge, family + kind)(random_state=0, n_jobs=1)
+        return model.set_params(**size | options)
+
+    return build
+
+
+@pytest.fixture
+def table():
+    """Three bands, and a value that depends on the first two."""
+    X = pd.DataFrame(np.random.default_rng(0).normal(size=(150, 3)), columns=["red", "nir", "dem"])
+    return X, (2 * X.red + X.nir).rename("height")
+
+
+@pytest.fixture
+def noise_by_polygon():
+    """Polygons that are easy to recognise, and whose labels have nothing to do with the bands."""
+    random = np.random.default_rng(0)
+    groups = np.repeat(np.arange(60), 6)
+    X = random.normal(size=(60, 4))[groups] + random.normal(0, 0.01, (len(groups), 4))
+    X = pd.DataFrame(X, grouped_index(groups), list("abcd"))
+    return X, random.permutation(np.arange(60) % 2)[groups]
