@@ -42,6 +42,9 @@ class _Forest(Wrapper):
         )
         if self.bootstrap is not None:
             forest.bootstrap = self.bootstrap
+        elif getattr(self, "class_weight", None) is not None:
+            # Weights hardly move a tree that fits every row, but they do decide a draw.
+            forest.bootstrap = True
         if self.subsample < 1:
             if self.bootstrap is False:
                 raise OptionError(
@@ -89,9 +92,10 @@ class RandomForestClassifier(Classifier, _Forest):
     n_estimators, max_depth, min_samples_leaf, min_weight_fraction_leaf, max_features
         As in scikit-learn's forests.
     bootstrap : bool, optional
-        Whether each tree draws its rows. By default random forests do, and extra trees do not.
+        Whether each tree draws its rows. By default random forests do, and extra trees only
+        when `class_weight` or `subsample` needs it.
     subsample : float
-        The size of that draw, as a share of the rows. Below 1 it implies `bootstrap`.
+        The size of that draw, as a share of the rows.
     oob_score : bool
         Set `oob_score_`, the accuracy on rows whose whole group a tree never saw. Where rows
         share groups, that takes a second forest, grown on draws of groups and then discarded.

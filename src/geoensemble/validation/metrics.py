@@ -16,8 +16,9 @@ def confusion_matrix(observed: pd.Series, predicted: pd.Series, classes: list[An
 
 def class_metrics(confusion: pd.DataFrame) -> dict[str, float]:
     """Overall accuracy, and Cohen's kappa, which is NaN where chance alone must agree."""
-    shares = confusion.to_numpy() / confusion.to_numpy().sum()
-    accuracy, chance = np.trace(shares), shares.sum(axis=0) @ shares.sum(axis=1)
+    counts = confusion.to_numpy(float)
+    accuracy = np.trace(counts) / counts.sum()
+    chance = counts.sum(axis=0) @ counts.sum(axis=1) / counts.sum() ** 2
     kappa = (accuracy - chance) / (1 - chance) if chance < 1 else np.nan
     return {"accuracy": float(accuracy), "kappa": float(kappa)}
 
