@@ -1,6 +1,7 @@
 import catboost
 import lightgbm
 import numpy as np
+import pandas as pd
 import pytest
 import xgboost
 from sklearn.base import is_classifier
@@ -188,3 +189,12 @@ def test_bare_boosters(task, make, count, tmp_path):
     fast = ge.accelerate(bare)
     np.testing.assert_allclose(fast.predict(X), model.predict(X).ravel(), rtol=1e-6)
     assert fast.explain().endswith("engine")
+
+
+@pytest.mark.parametrize("policy", ["SymmetricTree", "Depthwise"])
+def test_catboost_one_hot_categories(soils, same, policy):
+    X, y = soils
+    X = X.assign(kind=X.kind.cat.codes.astype("category"), unused=pd.Categorical([5] * len(X)))
+    X = X[["unused", "soil", "height", "kind"]]
+    model = cat(0, one_hot_max_size=9, grow_policy=policy)
+    same(model.fit(X[X.soil != 90], y[X.soil != 90], cat_features=["unused", "soil", "kind"]), X)

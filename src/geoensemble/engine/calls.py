@@ -2,12 +2,13 @@
 
 import threading
 from contextlib import nullcontext
+from functools import partial
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from geoensemble.engine.columns import as_matrix, columns_of, float_dtype, take_rows
+from geoensemble.engine.columns import as_matrix, float_dtype, in_parts
 from geoensemble.engine.description import (
     KNOWN_LIBRARIES,
     classes_of,
@@ -26,9 +27,7 @@ _one_at_a_time = threading.RLock()
 
 def call(node: Call, columns: Columns) -> Columns:
     """The node's method on the columns, a bounded number of rows at a time."""
-    starts = range(0, len(columns[0]), ROWS_A_CALL)
-    parts = [_call_once(node, take_rows(columns, slice(s, s + ROWS_A_CALL))) for s in starts]
-    return parts[0] if len(parts) == 1 else [np.concatenate(c) for c in zip(*parts, strict=True)]
+    return in_parts(partial(_call_once, node), columns, ROWS_A_CALL)
 
 
 def is_thread_safe(estimator: Any) -> bool:
@@ -48,7 +47,7 @@ def _call_once(node: Call, columns: Columns) -> Columns:
     result = np.asarray(result).reshape(len(table), -1)
     classes = classes_of(node.estimator) if node.method == "predict" else None
     if classes is None:
-        return columns_of(result)
+        return result.T
     if result.shape[1] > 1:
         raise several_class_sets(node.estimator, result.shape[1])
     return [_positions(result[:, 0], classes)]

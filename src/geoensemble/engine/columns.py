@@ -1,5 +1,7 @@
 """Tables as columns, and the precision in which they are computed."""
 
+from collections.abc import Callable
+
 import numpy as np
 import pandas as pd
 
@@ -35,6 +37,23 @@ def as_matrix(columns: Columns) -> np.ndarray:
 def take_rows(columns: Columns, rows: slice | np.ndarray) -> list[np.ndarray]:
     """The same rows of each column."""
     return [column[rows] for column in columns]
+
+
+def in_parts(function: Callable[[Columns], Columns], columns: Columns, most: int) -> Columns:
+    """Apply a function to at most so many rows at a time."""
+    size = len(columns[0])
+    first = function(columns if size <= most else take_rows(columns, slice(most)))
+    if size <= most:
+        return first
+    results: Columns = [np.empty(size, column.dtype) for column in first]
+    if isinstance(first, np.ndarray):
+        results = np.empty((len(first), size), first.dtype)
+    for start in range(0, size, most):
+        rows = slice(start, start + most)
+        part = function(take_rows(columns, rows)) if start else first
+        for result, values in zip(results, part, strict=True):
+            result[rows] = values
+    return results
 
 
 def holds_nan(columns: Columns) -> bool:

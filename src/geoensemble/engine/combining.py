@@ -34,12 +34,10 @@ def member_weights(node: Combine) -> np.ndarray:
 
 def median(values: np.ndarray, weights: np.ndarray | None) -> np.ndarray:
     """The median of each row, where `values` is (members, rows)."""
-    rows = np.ascontiguousarray(values.T)
-    if weights is None:
-        rows = np.sort(rows, axis=1)
-        return (rows[:, (len(values) - 1) // 2] + rows[:, len(values) // 2]) / 2
-    order = rows.argsort(axis=1)
-    below = np.asarray(weights)[order].cumsum(axis=1)
-    middle = (below >= 0.5 * below[:, -1:]).argmax(axis=1)
-    each = np.arange(len(rows))
-    return rows[each, order[each, middle]]
+    if weights is not None:
+        from geoensemble.engine.kernels.medians import weighted_median
+
+        return weighted_median(values, weights)
+    rows = values.T.copy()
+    rows.sort(axis=1)
+    return (rows[:, (len(values) - 1) // 2] + rows[:, len(values) // 2]) / 2

@@ -2,13 +2,14 @@
 
 from collections.abc import Callable, Iterator
 from functools import partial
-from typing import TypeAlias, assert_never
+from importlib import import_module
+from typing import Any, TypeAlias, assert_never
 
 import numpy as np
 import pandas as pd
 
 from geoensemble.engine.calls import call
-from geoensemble.engine.columns import as_matrix
+from geoensemble.engine.columns import as_matrix, in_parts
 from geoensemble.engine.combining import combine
 from geoensemble.engine.links import LINKS
 from geoensemble.engine.plan import (
@@ -17,18 +18,25 @@ from geoensemble.engine.plan import (
     Chain,
     Columns,
     Combine,
+    Curve,
     Encode,
+    Kernel,
     Linear,
     Link,
+    Neighbours,
+    Network,
     Node,
     Select,
     SymmetricTrees,
     Trees,
     descend,
+    is_deep,
     is_link,
 )
+from geoensemble.errors import ModelError
 
 Function: TypeAlias = Callable[[Columns], Columns]
+ROWS_IN_CACHE = 1 << 15
 
 
 def run(node: Node, columns: Columns) -> Columns:
@@ -48,9 +56,17 @@ def prepare(node: Node, *, exact: bool = False) -> Function:
             members = [prepare(member, exact=exact) for member in node.members]
             return lambda columns: combine(node, (member(columns) for member in members))
         case Trees() | SymmetricTrees():
-            return _prepare_trees(node, winners=False, exact=exact)
+            return partial(_kernels("trees").sum_trees, node, winners=False, exact=exact)
+        case Network():
+            return _kernels("dense").NetworkFunction(node)
+        case Kernel():
+            return _kernels("dense").KernelFunction(node)
+        case Neighbours():
+            return _kernels("neighbours").NeighbourFunction(node, prepare(node.on_ties))
         case Linear():
             return lambda columns: node.weights @ as_matrix(columns) + node.bias[:, None]
+        case Curve():
+            return lambda columns: np.interp(as_matrix(columns), node.x, node.y)
         case Arithmetic():
             return partial(_calculate, node)
         case Link():
@@ -64,28 +80,49 @@ def prepare(node: Node, *, exact: bool = False) -> Function:
     assert_never(node)
 
 
+def _kernels(module: str) -> Any:
+    """Imported on first use, as small jobs need no numba."""
+    return import_module(f"geoensemble.engine.kernels.{module}")
+
+
 def _prepare_steps(steps: tuple[Node, ...], exact: bool) -> Iterator[Function]:
+    """A function for each step that gains by many rows, and one for each run of other steps."""
+    run: list[Function] = []
     while steps:
         step, steps = steps[0], steps[1:]
         if isinstance(step, Trees | SymmetricTrees) and steps and is_link(steps[0], "argmax"):
             steps = steps[1:]
-            yield _prepare_trees(step, winners=True, exact=False)
+            function = partial(_kernels("trees").sum_trees, step, winners=True, exact=False)
         else:
             later = descend(Chain(steps))
-            jumps = any(isinstance(node, Trees | SymmetricTrees | Call) for node in later)
-            yield prepare(step, exact=exact or jumps)
+            jumps = any(isinstance(node, Trees | SymmetricTrees | Curve | Call) for node in later)
+            function = prepare(step, exact=exact or jumps)
+        if not _wants_many_rows(step):
+            run.append(function)
+            continue
+        yield partial(_in_cache, run)
+        yield function
+        run = []
+    yield partial(_in_cache, run)
 
 
-def _prepare_trees(trees: Trees | SymmetricTrees, *, winners: bool, exact: bool) -> Function:
-    from geoensemble.engine.kernels.trees import sum_trees  # small jobs need no numba
-
-    return partial(sum_trees, trees, winners=winners, exact=exact)
+def _wants_many_rows(node: Node) -> bool:
+    """Whether the node sorts its rows, copies none, or has costs that many rows must share."""
+    sorts = (isinstance(part, Neighbours | Call) or is_deep(part) for part in descend(node))
+    return isinstance(node, Select) or any(sorts)
 
 
 def _in_turn(steps: list[Function], columns: Columns) -> Columns:
     for step in steps:
         columns = step(columns)
     return columns
+
+
+def _in_cache(steps: list[Function], columns: Columns) -> Columns:
+    """Take a few rows at a time through all the steps, so that no step waits for memory."""
+    if len(steps) < 2:
+        return _in_turn(steps, columns)
+    return in_parts(partial(_in_turn, steps), columns, ROWS_IN_CACHE)
 
 
 def _calculate(node: Arithmetic, columns: Columns) -> Columns:
@@ -109,6 +146,11 @@ def _encode(node: Encode, columns: Columns) -> Columns:
             continue
         categories = node.categories[position]
         codes = pd.Index(categories).get_indexer(column)
+        if node.strict and (codes < 0).any():
+            raise ModelError(
+                f"Feature {position} holds {column[codes < 0][0]!r}, a category that the model's "
+                "encoder never saw. Leave out those rows, or set its handle_unknown."
+            )
         if node.one_hot:
             encoded.extend((codes == code).view(np.uint8) for code in range(len(categories)))
         else:

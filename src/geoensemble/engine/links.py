@@ -1,6 +1,8 @@
 """The fixed functions of `Link` nodes. Each takes and gives an array (columns, rows)."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from itertools import combinations
+from math import isqrt
 
 import numpy as np
 from scipy.special import expit
@@ -34,11 +36,47 @@ def two_classes(second: np.ndarray) -> np.ndarray:
     return np.concatenate([1 - second, second])
 
 
+def pairwise_votes(decisions: np.ndarray) -> np.ndarray:
+    """Each class's wins, from a column a pair of classes, which is above 0 where the first wins."""
+    votes = np.zeros((count_classes(decisions), decisions.shape[1]), np.uint16)
+    for first_wins, (first, second) in zip(decisions > 0, _pairs(decisions), strict=True):
+        votes[first] += first_wins
+        votes[second] += ~first_wins
+    return votes
+
+
+def pairwise_scores(decisions: np.ndarray) -> np.ndarray:
+    """The wins, with a fraction from the decisions' margins that breaks ties."""
+    margins = np.zeros((count_classes(decisions), decisions.shape[1]))
+    for margin, (first, second) in zip(decisions, _pairs(decisions), strict=True):
+        margins[first] += margin
+        margins[second] -= margin
+    return pairwise_votes(decisions) + margins / (3 * (np.abs(margins) + 1))
+
+
+def count_classes(pairs: np.ndarray) -> int:
+    return isqrt(2 * len(pairs)) + 1
+
+
+def _pairs(decisions: np.ndarray) -> Iterator[tuple[int, int]]:
+    return combinations(range(count_classes(decisions)), 2)
+
+
+def couple(shares: np.ndarray) -> np.ndarray:
+    from geoensemble.engine.kernels.coupling import couple_pairs
+
+    return couple_pairs(shares, count_classes(shares))
+
+
 LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "argmax": argmax,
     "softmax": softmax,
     "normalize": normalize,
     "two_classes": two_classes,
+    "pairwise_votes": pairwise_votes,
+    "pairwise_scores": pairwise_scores,
+    "couple": couple,
+    "log": np.log,
     "sigmoid": expit,
     "exp": np.exp,
     "softplus": lambda scores: np.logaddexp(0, scores),

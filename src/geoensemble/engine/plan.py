@@ -12,6 +12,8 @@ from typing import Any, Literal, Protocol, TypeAlias
 
 import numpy as np
 
+SHALLOW_LEAVES = 64
+
 Columns: TypeAlias = Sequence[np.ndarray] | np.ndarray
 Categories: TypeAlias = Mapping[int, np.ndarray]
 """The values that each categorical column may hold, by the column's position. No values at all
@@ -52,6 +54,8 @@ class SymmetricTrees:
     missing_left: np.ndarray  # (splits,) whether NaN leaves the bit clear
     values: np.ndarray  # (leaves, outputs), 2 ** depth leaves a tree
     base: np.ndarray  # (outputs,)
+    category_set: np.ndarray | None = None  # as in `Trees`, where left is a clear bit
+    category_left: np.ndarray | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -60,6 +64,43 @@ class Linear:
 
     weights: np.ndarray  # (outputs, features)
     bias: np.ndarray  # (outputs,)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """Linear layers with an activation between them, in float32 if weights and columns both are."""
+
+    layers: tuple[Linear, ...]
+    activation: Literal["identity", "relu", "logistic", "tanh"] = "identity"
+
+
+@dataclass(frozen=True, eq=False)
+class Kernel:
+    """`weights @ exp(-gamma * squared distance to each point) + bias`."""
+
+    points: np.ndarray  # (points, features)
+    gamma: float
+    weights: np.ndarray  # (outputs, points)
+    bias: np.ndarray  # (outputs,)
+
+
+@dataclass(frozen=True, eq=False)
+class Neighbours:
+    """The mean of the values of the nearest points, by Euclidean distance."""
+
+    points: np.ndarray  # (points, features)
+    values: np.ndarray  # (points, outputs)
+    count: int
+    by_distance: bool  # whether to weight them by its inverse
+    on_ties: Node  # decides where points of different values compete for the last place
+
+
+@dataclass(frozen=True, eq=False)
+class Curve:
+    """Straight lines through some points, level beyond their ends, applied to each column."""
+
+    x: np.ndarray
+    y: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -101,6 +142,7 @@ class Encode:
     categories: Categories
     one_hot: bool = False
     unknown: float = np.nan
+    strict: bool = False  # whether any other value is an error instead
 
 
 @dataclass(frozen=True, eq=False)
@@ -134,8 +176,10 @@ class Call:
     categories: Categories = field(default_factory=dict)
 
 
+Compiled: TypeAlias = Trees | SymmetricTrees | Network | Kernel | Neighbours
+"""The nodes that need the compiler."""
 Node: TypeAlias = (
-    Trees | SymmetricTrees | Linear | Arithmetic | Link | Select | Encode | Combine | Chain | Call
+    Compiled | Linear | Curve | Arithmetic | Link | Select | Encode | Combine | Chain | Call
 )
 
 
@@ -143,6 +187,11 @@ def chain(*steps: Node) -> Chain:
     """One flat chain of the steps."""
     parts = (step.steps if isinstance(step, Chain) else (step,) for step in steps)
     return Chain(tuple(step for part in parts for step in part))
+
+
+def is_deep(node: Node) -> bool:
+    """Whether the node has trees too large to try each split on each pixel."""
+    return isinstance(node, Trees) and node.n_splits.max() >= SHALLOW_LEAVES
 
 
 def is_link(node: Node, *names: str) -> bool:

@@ -17,7 +17,9 @@ from geoensemble.engine.plan import (
     Columns,
     Combine,
     Encode,
+    Kernel,
     Method,
+    Neighbours,
     Node,
     Select,
     SymmetricTrees,
@@ -65,7 +67,7 @@ def _landmarks(
     for (step, *rest), columns in _first_nodes(node, sources):
         if isinstance(step, Trees | SymmetricTrees) and len(step.feature):
             some = random.integers(len(step.feature), size=N_ROWS * len(columns))
-            if isinstance(step, Trees) and step.category_left is not None:
+            if step.category_left is not None:
                 assert step.category_set is not None
                 codes = random.integers(step.category_left.shape[1], size=len(some))
                 values = np.where(step.category_set[some] < 0, step.threshold[some], codes)
@@ -82,6 +84,9 @@ def _landmarks(
             undo = _UNDO.get(step.operation, lambda values, _: values)
             for found, values in _landmarks(chain(*rest), np.arange(len(columns)), random):
                 yield columns[found], undo(values, operand[found])
+        elif isinstance(step, Kernel | Neighbours):
+            points = step.points[random.integers(len(step.points), size=N_ROWS // 8)]
+            yield np.tile(columns, len(points)), points.ravel()
         else:
             yield columns.repeat(N_ROWS // 8), random.normal(size=len(columns) * N_ROWS // 8)
 

@@ -14,6 +14,7 @@ from geoensemble.engine.plan import (
     Combine,
     Linear,
     Link,
+    Network,
     Node,
     Select,
     SymmetricTrees,
@@ -32,7 +33,8 @@ def simplify(node: Node) -> Chain:
                 steps.pop()
                 part = merged
             steps.append(part)
-    return Chain(tuple(steps))
+    # Unlike BLAS, the kernel rounds alike wherever in a window a pixel lies.
+    return Chain(tuple(Network((step,)) if isinstance(step, Linear) else step for step in steps))
 
 
 def _merge(first: Node, second: Node) -> Node | None:

@@ -1,6 +1,5 @@
 """How much memory a plan needs, so that a job can choose how many rows to take at once."""
 
-import numpy as np
 
 from geoensemble.engine.description import classes_of
 from geoensemble.engine.plan import (
@@ -8,7 +7,10 @@ from geoensemble.engine.plan import (
     Chain,
     Combine,
     Encode,
+    Kernel,
     Linear,
+    Neighbours,
+    Network,
     Node,
     Select,
     SymmetricTrees,
@@ -42,6 +44,12 @@ def _measure(node: Node, width: int) -> tuple[int, int]:
             return len(node.base), 4 * width + 8 * len(node.base) + 24
         case Linear():
             return len(node.bias), 12 * width + 16 * len(node.bias)
+        case Network():
+            return len(node.layers[-1].bias), 8 * len(node.layers[-1].bias)
+        case Kernel():
+            return len(node.bias), 8 * len(node.bias)
+        case Neighbours():
+            return node.values.shape[1], 16 * width + 8 * node.values.shape[1] + 16
         case Select():
             return len(node.positions), 0
         case Encode():

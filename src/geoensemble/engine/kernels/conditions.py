@@ -57,14 +57,13 @@ def conditions_of(
     builder = _Builder(len(trees.feature))
     # Keys 0 and 1 of a feature are the sides that NaN goes to, and 2 is its splits by category.
     keys = trees.feature * 3 + (trees.missing_left if missing else 0)
-    sets = getattr(trees, "category_set", None)
+    sets = trees.category_set
     if sets is not None:
         keys = np.where(sets < 0, keys, trees.feature * 3 + 2)
     for key, splits in equal_runs(keys):
         feature, kind = divmod(key, 3)
         dtype = lane_dtype(dtypes[feature], trees.threshold.dtype)
         if kind == 2:
-            assert isinstance(trees, Trees)
             builder.add_categories(trees, splits, feature, dtype)
         else:
             lanes, ranks = lanes_for(feature, dtype, trees.threshold[splits], bool(kind))
@@ -105,7 +104,7 @@ class _Builder:
                 self.low[chosen] = self.add_field(0, bits, len(lane.cuts)) + bins
 
     def add_categories(
-        self, trees: Trees, splits: np.ndarray, feature: int, dtype: np.dtype
+        self, trees: Trees | SymmetricTrees, splits: np.ndarray, feature: int, dtype: np.dtype
     ) -> None:
         assert trees.category_left is not None
         assert trees.category_set is not None

@@ -36,9 +36,8 @@ from geoensemble.engine.kernels.vectors import (
     store,
     write_mask,
 )
-from geoensemble.engine.plan import Columns, SymmetricTrees, Trees
+from geoensemble.engine.plan import SHALLOW_LEAVES, Columns, SymmetricTrees, Trees
 
-MOST_LEAVES = 64
 MOST_BITS = 16
 # Float32 sums are moved into float64 this often, which keeps their error near one rounding.
 TREES_A_FLUSH = 16
@@ -49,7 +48,7 @@ class Program(NamedTuple):
     steps: np.ndarray  # (splits, 4): the condition, and the leaves that begin, end and part it
     symmetric: bool
     values: np.ndarray  # (rows, padded width), by leaf number; empty if held in registers
-    registers: np.ndarray  # (trees, width, MOST_LEAVES) float32, by leaf number; or empty
+    registers: np.ndarray  # (trees, width, SHALLOW_LEAVES) float32, by leaf number; or empty
     in_float32: bool  # whether to sum as the library does, in float32 from the base on
 
 
@@ -70,7 +69,7 @@ class ShallowWalk:
         if isinstance(trees, Trees):
             bits, output, n_leaves = np.ceil(np.log2(counts + 1)), trees.output, counts + 1
             number = np.zeros(len(trees.values), np.int64)
-            pending = np.empty((3, 2 * MOST_LEAVES), np.int64)
+            pending = np.empty((3, 2 * SHALLOW_LEAVES), np.int64)
             _order_steps(counts, trees.children, self.conditions.low, pending, steps, number)
         else:
             bits, output, n_leaves = counts, np.zeros_like(counts), 1 << counts
@@ -80,14 +79,14 @@ class ShallowWalk:
 
         in_float32 = trees.values.dtype == np.float32
         in_registers = AVX512 and bits.max() <= 6 and (in_float32 or not exact)
-        room = np.full_like(counts, MOST_LEAVES) if in_registers else 1 << bits.astype(np.int64)
+        room = np.full_like(counts, SHALLOW_LEAVES) if in_registers else 1 << bits.astype(np.int64)
         first_value, width = room.cumsum() - room, trees.values.shape[1]
         values = np.zeros((room.sum(), width), trees.values.dtype)
         values[np.repeat(first_value, n_leaves) + number] = trees.values
-        registers = np.zeros((0, width, MOST_LEAVES), np.float32)
+        registers = np.zeros((0, width, SHALLOW_LEAVES), np.float32)
         if in_registers:
-            registers = aligned(values.size, np.float32).reshape(-1, width, MOST_LEAVES)
-            registers[:] = values.reshape(-1, MOST_LEAVES, width).swapaxes(1, 2)
+            registers = aligned(values.size, np.float32).reshape(-1, width, SHALLOW_LEAVES)
+            registers[:] = values.reshape(-1, SHALLOW_LEAVES, width).swapaxes(1, 2)
             values, first_value = values[:0, :1], np.arange(len(counts))
         table = np.column_stack([counts.cumsum() - counts, counts, bits, first_value, output])
         self.program = Program(
@@ -106,7 +105,7 @@ class ShallowWalk:
             self.conditions.recipe,
             bin_columns(self.conditions.lanes, columns),
             self.conditions.new_table(),
-            masks(MOST_LEAVES + 1),
+            masks(SHALLOW_LEAVES + 1),
             masks(MOST_BITS),
             aligned(PACKET, np.uint8),
             aligned(len(self.base) * PACKET, np.float32).reshape(-1, PACKET),
@@ -147,7 +146,7 @@ def _order_steps(
                 continue
             middle, end = begin[at] + size[found], begin[at] + size[at]
             steps[step, 0], steps[step, 1] = condition[first + link[at]], begin[at]
-            steps[step, 2], steps[step, 3] = MOST_LEAVES if end == size[0] else end, middle
+            steps[step, 2], steps[step, 3] = SHALLOW_LEAVES if end == size[0] else end, middle
             begin[found], begin[found + 1] = begin[at], middle
             found += 2
             step += 1
@@ -216,7 +215,7 @@ def _walk(
 ) -> None:
     trees, width = program.trees, program.registers.shape[1]
     write_mask(beyond, 0, everybody())
-    write_mask(beyond, MOST_LEAVES, nobody())
+    write_mask(beyond, SHALLOW_LEAVES, nobody())
     for start in range(0, results.size, PACKET):
         fill_table(recipe, bins, start, table)
         begin_packet(sums)

@@ -6,8 +6,8 @@ from weakref import WeakKeyDictionary
 
 from geoensemble.engine.columns import holds_nan
 from geoensemble.engine.kernels.deep import DeepWalk
-from geoensemble.engine.kernels.shallow import MOST_LEAVES, ShallowWalk
-from geoensemble.engine.plan import Columns, SymmetricTrees, Trees
+from geoensemble.engine.kernels.shallow import ShallowWalk
+from geoensemble.engine.plan import Columns, SymmetricTrees, Trees, is_deep
 
 Walk: TypeAlias = ShallowWalk | DeepWalk
 
@@ -24,7 +24,7 @@ def sum_trees(
     `exact` keeps float64 values in float64 throughout.
     """
     dtypes, missing = tuple(column.dtype for column in columns), holds_nan(columns)
-    deep = isinstance(trees, Trees) and trees.n_splits.max() >= MOST_LEAVES
+    deep = is_deep(trees)
     key = dtypes, missing, exact or deep
     with _lock:
         known = _walks.setdefault(trees, {})

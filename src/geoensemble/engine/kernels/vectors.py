@@ -53,12 +53,12 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
 
 
-def _splat(builder: Any, vector: ir.VectorType, value: Any) -> Any:
+def splat(builder: Any, vector: ir.VectorType, value: Any) -> Any:
     first = builder.insert_element(vector(None), value, _i32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_i32, vector.count)(None))
 
 
-def _loader(lanes: int) -> Any:
+def loader(lanes: int) -> Any:
     @intrinsic
     def load(_: Any, array: Any, offset: Any) -> Any:
         def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
@@ -71,7 +71,7 @@ def _loader(lanes: int) -> Any:
     return load
 
 
-load8, load16, load64, _load_words = (_loader(lanes) for lanes in (8, 16, 64, WORDS))
+load8, load16, load64, _load_words = (loader(lanes) for lanes in (8, 16, 64, WORDS))
 
 
 @intrinsic
@@ -115,6 +115,9 @@ _define(operator.and_, "and_")
 _define(operator.or_, "or_")
 _define(operator.xor, "xor")
 _define(operator.add, "add", "fadd")
+_define(operator.sub, "sub", "fsub")
+_define(operator.mul, "mul", "fmul")
+_define(operator.truediv, "sdiv", "fdiv")
 
 
 @intrinsic
@@ -142,7 +145,7 @@ def lacking(_: Any, vector: Any, bit: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = args[0].type
-        chosen = _splat(builder, kind, builder.trunc(builder.shl(_i64(1), args[1]), kind.element))
+        chosen = splat(builder, kind, builder.trunc(builder.shl(_i64(1), args[1]), kind.element))
         clear = builder.icmp_unsigned("==", builder.and_(args[0], chosen), kind(None))
         return builder.bitcast(clear, _i64)
 
@@ -155,7 +158,7 @@ def add_where(_: Any, vector: Any, word: Any, amount: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = args[0].type
-        raised = builder.add(args[0], _splat(builder, kind, builder.trunc(args[2], kind.element)))
+        raised = builder.add(args[0], splat(builder, kind, builder.trunc(args[2], kind.element)))
         return builder.select(builder.bitcast(args[1], ir.VectorType(_i1, 64)), raised, args[0])
 
     return vector(vector, types.uint64, types.int64), emit

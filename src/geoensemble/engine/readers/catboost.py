@@ -16,11 +16,19 @@ from geoensemble.engine.plan import (
     Trees,
     chain,
 )
-from geoensemble.engine.readers.common import logistic, plan_of_scores, require, trees_of_nodes
+from geoensemble.engine.readers.common import (
+    MOST_CODES,
+    category_sets,
+    logistic,
+    plan_of_scores,
+    require,
+    trees_of_nodes,
+)
 
 # Field numbers in the table TModelTrees of CatBoost's model.fbs.
 TREE_SPLITS, TREE_SIZES, ONE_HOT_FEATURES, CTR_FEATURES = 1, 2, 6, 7
 STEP_NODES, LEAF_OF_NODE = 10, 11
+ONE_HOT_INDEX, ONE_HOT_VALUES = 0, 1  # in the table TOneHotFeature
 VALUE_LOSSES = {
     *("RMSE", "MAE", "MAPE", "Quantile", "Expectile", "Huber", "Lq", "LogCosh", "Poisson"),
     *("Tweedie", "LogLinQuantile", "MultiRMSE", "MultiRMSEWithMissingValues", "MultiQuantile"),
@@ -49,6 +57,14 @@ class _Table:
 
     def table(self, number: int) -> "_Table":
         return _Table(self.raw, self._field(number) or 0)
+
+    def tables(self, number: int) -> list["_Table"]:
+        first = self._follow(self._field(number) or 0) + 4
+        return [_Table(self.raw, first + 4 * n) for n in range(len(self.vector(number)))]
+
+    def integer(self, number: int, default: int) -> int:
+        at = self._field(number)
+        return default if at is None else self._number(at)
 
     def vector(self, number: int, dtype: str = "<i4") -> np.ndarray:
         if (pointer := self._field(number)) is None:
@@ -87,20 +103,30 @@ def read_catboost(model: Any, read: Read, categories: Categories) -> Plan:
 def _trees(model: Any) -> Trees | SymmetricTrees:
     table = _Table(memoryview(model._serialize_model())[8:], 0).table(1)
     require(not len(table.vector(CTR_FEATURES)), "it uses target statistics of categories")
-    require(not len(table.vector(ONE_HOT_FEATURES)), "it has one-hot categories")
-    # Splits are numbered through all borders of all features.
+    # Splits are numbered through all borders of all features, and then all one-hot categories.
     borders, treatments = model.get_borders(), model._object._get_nan_treatments()
-    features = sorted(borders)
-    counts = [len(borders[feature]) for feature in features]
-    split = table.vector(TREE_SPLITS)
-    feature = np.repeat(np.array(features, np.int32), counts)[split]
-    threshold = np.concatenate([borders[f] for f in features]).astype(np.float32)[split]
-    missing_left = np.repeat([treatments[f] != "AsTrue" for f in features], counts)[split]
+    questions = [
+        (f, border, treatments[f] != "AsTrue") for f in sorted(borders) for border in borders[f]
+    ]
+    codes = _one_hot_codes(model, table)
+    first_code, split = len(questions), table.vector(TREE_SPLITS)
+    questions += [(f, 0, True) for f, _ in codes]
+    feature, threshold, missing_left = (
+        np.array(column, dtype)[split]
+        for column, dtype in zip(
+            zip(*questions, strict=True), (np.int32, np.float32, bool), strict=True
+        )
+    )
+    members = {
+        int(at): np.array([codes[split[at] - first_code][1]])
+        for at in np.flatnonzero(split >= first_code)
+    }
     values = model.get_leaf_values().reshape(model.get_tree_leaf_counts().sum(), -1).copy()
     sizes, base = table.vector(TREE_SIZES), np.zeros(values.shape[1])
     steps = table.vector(STEP_NODES).view("<u2").reshape(-1, 2)
     if not len(steps):
-        return SymmetricTrees(sizes.copy(), feature, threshold, missing_left, values, base)
+        sets = category_sets(len(split), members, members_go_left=False)
+        return SymmetricTrees(sizes.copy(), feature, threshold, missing_left, values, base, *sets)
 
     # A step of 0 ends at the node's own value, so each node gets a twin that can be that leaf.
     within = np.arange(len(steps)) - (sizes.cumsum() - sizes).repeat(sizes)
@@ -118,4 +144,23 @@ def _trees(model: Any) -> Trees | SymmetricTrees:
         values=values[leaf.clip(0, len(values) - 1).repeat(2)],
         output=np.zeros(len(sizes)),
         base=base,
+        categories={2 * node: codes for node, codes in members.items() if steps[node].any()},
+        members_go_left=False,
     )
+
+
+def _one_hot_codes(model: Any, table: _Table) -> list[tuple[int, int]]:
+    """The column and code of each one-hot category. Only hashes are stored, so codes are tried."""
+    found = []
+    for feature in table.tables(ONE_HOT_FEATURES):
+        number = feature.integer(ONE_HOT_INDEX, default=-1)  # among the categorical features
+        count, code_at = len(feature.vector(ONE_HOT_VALUES)), {}
+        for code in range(MOST_CODES - 2):
+            if (place := model._object._calc_cat_feature_perfect_hash(str(code), number)) < count:
+                code_at[place] = code
+            if len(code_at) == count:
+                break
+        require(len(code_at) == count, "its categories are not small whole numbers")
+        column = model.get_cat_feature_indices()[number]
+        found += [(column, code_at[place]) for place in range(count)]
+    return found

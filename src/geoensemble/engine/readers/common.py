@@ -6,6 +6,8 @@ import numpy as np
 
 from geoensemble.engine.plan import Chain, Link, Method, Node, Plan, Trees, chain
 
+MOST_CODES = 4096
+
 
 class Unsupported(Exception):
     """A setting that is not on the allow-list. The message says which, for the user."""
@@ -27,6 +29,11 @@ def plan_of_scores(
     if probabilities is not None:
         heads["predict_proba"] = probabilities
     return Plan(scores, heads)
+
+
+def transforms(*steps: Node) -> Plan:
+    """The plan of a transformer."""
+    return Plan(chain(*steps), {"transform": Chain()})
 
 
 def logistic(n_outputs: int) -> Chain:
@@ -91,7 +98,7 @@ def category_sets(
     if not members:
         return None, None
     n_codes = 2 + max(int(codes.max(initial=0)) for codes in members.values())
-    require(n_codes <= 4096, "it has category codes above 4,000")
+    require(n_codes <= MOST_CODES, f"it has category codes above {MOST_CODES - 2}")
     which = np.full(n_splits, -1, np.int32)
     which[list(members)] = np.arange(len(members))
     left = np.full((len(members), n_codes), not members_go_left)

@@ -93,6 +93,11 @@ def read_stacking(model: Any, read: Read, categories: Categories) -> Plan:
     return meta.after(Combine(tuple(members), "join"))
 
 
+def read_one_a_target(model: Any, read: Read, categories: Categories) -> Plan:
+    members = tuple(read(member, categories).node("predict") for member in model.estimators_)
+    return Plan.of_values(Combine(members, "join"))
+
+
 def read_search(model: Any, read: Read, categories: Categories) -> Plan:
     return read(model.best_estimator_, categories)
 

@@ -1,10 +1,10 @@
-"""scikit-learn's linear models."""
+"""scikit-learn's linear models, and its multi-layer perceptrons."""
 
 from typing import Any
 
 import numpy as np
 
-from geoensemble.engine.plan import Categories, Linear, Link, Node, Plan, Read, chain
+from geoensemble.engine.plan import Categories, Linear, Link, Network, Node, Plan, Read, chain
 from geoensemble.engine.readers.common import logistic, plan_of_scores, require
 
 
@@ -38,3 +38,12 @@ def read_classifier(model: Any, read: Read, categories: Categories) -> Plan:
     if getattr(model, "loss", None) == "log_loss":
         shares = chain(Link("sigmoid"), Link("normalize")) if len(scores.bias) > 1 else logistic(1)
     return plan_of_scores(scores, len(scores.bias), shares)
+
+
+def read_perceptron(model: Any, read: Read, categories: Categories) -> Plan:
+    pairs = zip(model.coefs_, model.intercepts_, strict=True)
+    network = Network(tuple(Linear(weights.T, bias) for weights, bias in pairs), model.activation)
+    if not hasattr(model, "classes_"):
+        return Plan.of_values(network, *[Link("exp")] * (model.out_activation_ == "exp"))
+    require("multilabel" not in model._label_binarizer.y_type_, "it is multi-label")
+    return plan_of_scores(network, model.n_outputs_, logistic(model.n_outputs_))

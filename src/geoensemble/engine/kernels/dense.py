@@ -1,0 +1,165 @@
+"""Networks and Gaussian kernels, as matrix products on a few pixels that stay in registers."""
+
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+
+from geoensemble.engine.columns import float_dtype
+from geoensemble.engine.kernels.compiling import inlined, kernel
+from geoensemble.engine.kernels.floats import exponential, filled, larger, multiply_add
+from geoensemble.engine.kernels.vectors import AVX512, aligned, loader, store, zeros_like
+from geoensemble.engine.plan import Columns, Kernel, Linear, Network
+
+LANES = 32 if AVX512 else 8  # with four rows at a time, this fills half the registers or more
+ROWS = 4
+ROWS_A_BLOCK = 1 << 12
+POINTS_A_STEP = 64
+ACTIVATIONS = IDENTITY, RELU, LOGISTIC, TANH, EXPONENTIAL = range(5)
+_load = loader(LANES)
+
+
+class _Dense:
+    """Steps on numbered rows of a workspace. Rows from 0 hold the input, then come the outputs.
+
+    A step multiplies a run of rows by its weights, and sets or adds to some other rows.
+    """
+
+    def __init__(self, n_inputs: int, n_outputs: int, dtype: np.dtype) -> None:
+        self.n_inputs, self.n_outputs, self.dtype = n_inputs, n_outputs, dtype
+        self.spare = n_inputs + n_outputs  # takes the results of padding
+        self.n_rows = self.spare + 1
+        self._steps: list[tuple[int, ...]] = []
+        self._targets: list[int] = []
+        self._numbers: list[np.ndarray] = []
+        self._n_numbers = 0
+
+    def add_step(
+        self, layer: Linear, first: int, targets: np.ndarray, activation: int, adds: bool = False
+    ) -> None:
+        padding = -len(targets) % ROWS
+        table = np.pad(np.column_stack([layer.weights, layer.bias]), ((0, padding), (0, 0)))
+        ends = len(self._targets), len(self._targets) + len(table)
+        self._steps.append((first, table.shape[1] - 1, *ends, self._n_numbers, activation, adds))
+        self._targets += [*targets.tolist(), *[self.spare] * padding]
+        self._numbers.append(table.reshape(-1, ROWS, table.shape[1]).swapaxes(1, 2).ravel())
+        self._n_numbers += table.size
+        self.n_rows = max(self.n_rows, int(targets.max(initial=0)) + 1)
+
+    def finish(self) -> None:
+        self._program = (
+            np.array(self._steps),
+            np.array(self._targets),
+            np.concatenate(self._numbers),
+        )
+
+    def fill(self, block: np.ndarray) -> None:
+        """Complete a block of input, whose first rows are the columns."""
+
+    def __call__(self, columns: Columns) -> Columns:
+        dtype, size = np.result_type(self.dtype, float_dtype(columns)), len(columns[0])
+        steps, targets, numbers = self._program
+        program = steps, targets, numbers.astype(dtype, copy=False)
+        workspace = aligned(self.n_rows * LANES, dtype)
+        workspace[:] = 0
+        # An odd number of cache lines a row keeps the rows from competing for the same sets.
+        block = np.zeros((self.n_inputs, min(size, ROWS_A_BLOCK) + LANES + 16), dtype)
+        results = np.empty((self.n_outputs, -(-size // LANES) * LANES), dtype)
+        for start in range(0, size, ROWS_A_BLOCK):
+            count = min(ROWS_A_BLOCK, size - start)
+            for row, column in zip(block, columns, strict=False):
+                row[:count] = column[start : start + count]
+            self.fill(block[:, :count])
+            _run(*program, block, count, workspace, results, start)
+        return results[:, :size]
+
+
+class NetworkFunction(_Dense):
+    def __init__(self, network: Network) -> None:
+        first, *_ = layers = network.layers
+        super().__init__(first.weights.shape[1], len(layers[-1].bias), first.weights.dtype)
+        activation = ("identity", "relu", "logistic", "tanh").index(network.activation)
+        source = 0
+        for layer in layers[:-1]:
+            hidden = self.n_rows
+            self.add_step(layer, source, hidden + np.arange(len(layer.bias)), activation)
+            source = hidden
+        self.add_step(layers[-1], source, self.n_inputs + np.arange(self.n_outputs), IDENTITY)
+        self.finish()
+
+
+class KernelFunction(_Dense):
+    """The squared distance is a product too, once each pixel has its own square as a feature."""
+
+    def __init__(self, node: Kernel) -> None:
+        super().__init__(node.points.shape[1] + 1, len(node.bias), np.dtype(np.float64))
+        self._centre = node.points.mean(axis=0)  # keeps the squares small, and so exact enough
+        points, outputs = node.points - self._centre, self.n_inputs + np.arange(self.n_outputs)
+        exponents = node.gamma * np.column_stack([2 * points, -np.ones(len(points))])
+        offsets, hidden = -node.gamma * (points**2).sum(axis=1), self.n_rows
+        self.add_step(Linear(np.zeros((len(outputs), 0)), node.bias), 0, outputs, IDENTITY)
+        for start, end in pairwise([*range(0, len(points), POINTS_A_STEP), len(points)]):
+            nearness = Linear(exponents[start:end], offsets[start:end])
+            self.add_step(nearness, 0, hidden + np.arange(end - start), EXPONENTIAL)
+            # The support vectors of one class count for only a few of all pairs of classes.
+            used = np.flatnonzero(node.weights[:, start:end].any(axis=1))
+            if len(used):
+                share = Linear(node.weights[used, start:end], np.zeros(len(used)))
+                self.add_step(share, hidden, outputs[used], IDENTITY, adds=True)
+        self.finish()
+
+    def fill(self, block: np.ndarray) -> None:
+        block[:-1] -= self._centre[:, None]
+        np.square(block[:-1]).sum(axis=0, out=block[-1])
+
+
+@inlined
+def _settle(workspace: np.ndarray, row: int, total: Any, bias: float, how: int, adds: int) -> None:
+    total = total + filled(total, bias)
+    if adds:
+        total = total + _load(workspace, row * LANES)
+    elif how == RELU:
+        total = larger(total, zeros_like(total))
+    elif how == EXPONENTIAL:
+        total = exponential(total)
+    elif how != IDENTITY:  # tanh(x) is 2 * logistic(2 * x) - 1
+        one, scale = filled(total, 1), filled(total, 2 if how == TANH else 1)
+        total = scale / (one + exponential(zeros_like(total) - scale * total)) - (scale - one)
+    store(workspace, row * LANES, total)
+
+
+@kernel
+def _run(
+    steps: np.ndarray,
+    targets: np.ndarray,
+    numbers: np.ndarray,
+    block: np.ndarray,
+    count: int,
+    workspace: np.ndarray,
+    results: np.ndarray,
+    start: int,
+) -> None:
+    for pixel in range(0, count, LANES):
+        for row in range(len(block)):
+            store(workspace, row * LANES, _load(block, row * block.shape[1] + pixel))
+        for step in range(len(steps)):
+            first, width, at = steps[step, 0], steps[step, 1], steps[step, 4]
+            how, adds = steps[step, 5], steps[step, 6]
+            for target in range(steps[step, 2], steps[step, 3], ROWS):
+                a = b = c = d = zeros_like(_load(workspace, 0))
+                weights = numbers[at:]
+                for row in range(width):
+                    x = _load(workspace, (first + row) * LANES)
+                    a = multiply_add(x, filled(x, weights[ROWS * row]), a)
+                    b = multiply_add(x, filled(x, weights[ROWS * row + 1]), b)
+                    c = multiply_add(x, filled(x, weights[ROWS * row + 2]), c)
+                    d = multiply_add(x, filled(x, weights[ROWS * row + 3]), d)
+                biases, rows = weights[ROWS * width :], targets[target:]
+                _settle(workspace, rows[0], a, biases[0], how, adds)
+                _settle(workspace, rows[1], b, biases[1], how, adds)
+                _settle(workspace, rows[2], c, biases[2], how, adds)
+                _settle(workspace, rows[3], d, biases[3], how, adds)
+                at += ROWS * (width + 1)
+        for row in range(len(results)):
+            found = _load(workspace, (len(block) + row) * LANES)
+            store(results, row * results.shape[1] + start + pixel, found)

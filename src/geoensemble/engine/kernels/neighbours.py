@@ -1,0 +1,198 @@
+"""Nearest neighbours: pixels that lie close together search a k-d tree together."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+from numba.cpython.unsafe.numbers import trailing_zeros
+from sklearn.neighbors import KDTree
+
+from geoensemble.engine.columns import take_rows
+from geoensemble.engine.kernels.compiling import inlined, kernel
+from geoensemble.engine.kernels.floats import below, filled, larger, multiply_add
+from geoensemble.engine.kernels.vectors import aligned, load16, store, zeros_like
+from geoensemble.engine.plan import Columns, Neighbours
+
+LANES = 16
+LEAF_SIZE = 12
+TIED = 1 + 1e-10  # squared distances within this factor may round either way in the library
+
+
+class Tree(NamedTuple):
+    """Node n has the children 2n + 1 and 2n + 2, and the second half of the nodes are leaves."""
+
+    points: np.ndarray
+    values: np.ndarray
+    spans: np.ndarray  # (nodes, 2) of points
+    bounds: np.ndarray  # (2, nodes, features)
+    feature: np.ndarray  # along which each node is cut
+
+
+class Scratch(NamedTuple):
+    pixels: np.ndarray  # (features, LANES)
+    reach: np.ndarray  # (LANES,) beyond which no point matters
+    found: np.ndarray  # (LANES,) squared distances to one point
+    distances: np.ndarray  # (LANES, kept) squared, nearest first
+    nearest: np.ndarray  # (LANES, kept)
+    pending: np.ndarray
+
+
+class NeighbourFunction:
+    def __init__(self, node: Neighbours, on_ties: Callable[[Columns], Columns]) -> None:
+        points, order, nodes, bounds = KDTree(node.points, LEAF_SIZE).get_arrays()
+        spans = np.column_stack([nodes["idx_start"], nodes["idx_end"]])
+        values = np.ascontiguousarray(node.values[order], np.float64)
+        self._tree = Tree(
+            points[order], values, spans, bounds.copy(), (bounds[1] - bounds[0]).argmax(axis=1)
+        )
+        self._node, self._on_ties = node, on_ties
+
+    def __call__(self, columns: Columns) -> Columns:
+        rows = np.stack(list(columns), axis=1, dtype=np.float64)
+        leaves = np.empty(len(rows), np.uint32)
+        _find_leaves(self._tree, rows, leaves)
+        order = leaves.astype(np.min_scalar_type(len(self._tree.spans))).argsort(kind="stable")
+        kept = self._node.count + 2  # two more show most ties whole
+        scratch = Scratch(
+            aligned(rows.shape[1] * LANES, np.float64).reshape(-1, LANES),
+            aligned(LANES, np.float64),
+            aligned(LANES, np.float64),
+            np.empty((LANES, kept)),
+            np.zeros((LANES, kept), np.uint32),
+            np.empty(128, np.int64),
+        )
+        results, tied = np.empty((self._node.values.shape[1], len(rows))), np.empty(len(rows), bool)
+        _average(
+            self._tree,
+            rows,
+            order,
+            self._node.count,
+            self._node.by_distance,
+            scratch,
+            results,
+            tied,
+        )
+        if len(doubtful := np.flatnonzero(tied)):
+            # Ties are common where values are coarse, and there many pixels are the same.
+            whole_rows = rows[doubtful].view(f"V{rows[0].nbytes}").ravel()
+            _, distinct, copies = np.unique(whole_rows, return_index=True, return_inverse=True)
+            decided = self._on_ties(take_rows(columns, doubtful[distinct]))
+            results[:, doubtful] = np.asarray(decided)[:, copies]
+        return results
+
+
+@inlined
+def _nearer_child(tree: Tree, node: int, value: float) -> int:
+    """The child that a value of the node's feature belongs to."""
+    return 2 * node + 1 + (value >= tree.bounds[0, 2 * node + 2, tree.feature[node]])
+
+
+@kernel
+def _find_leaves(tree: Tree, rows: np.ndarray, leaves: np.ndarray) -> None:
+    for pixel in range(len(rows)):
+        node = 0
+        while 2 * node + 1 < len(tree.spans):
+            node = _nearer_child(tree, node, rows[pixel, tree.feature[node]])
+        leaves[pixel] = node
+
+
+@inlined
+def _insert(scratch: Scratch, lane: int, distance: float, point: int, count: int) -> None:
+    distances, nearest = scratch.distances[lane], scratch.nearest[lane]
+    place = len(distances) - 1
+    while place and distances[place - 1] > distance:
+        distances[place], nearest[place] = distances[place - 1], nearest[place - 1]
+        place -= 1
+    distances[place], nearest[place] = distance, point
+    scratch.reach[lane] = min(distances[-1], distances[count - 1] * TIED + 1e-300)
+
+
+@inlined
+def _search(tree: Tree, scratch: Scratch, count: int) -> None:
+    pixels, pending, depth = scratch.pixels, scratch.pending, 1
+    pending[0] = 0
+    while depth:
+        depth -= 1
+        node = pending[depth]
+        total = nothing = zeros_like(load16(pixels, 0))
+        for feature in range(len(pixels)):
+            x = load16(pixels, feature * LANES)
+            under = filled(x, tree.bounds[0, node, feature]) - x
+            gap = larger(larger(under, x - filled(x, tree.bounds[1, node, feature])), nothing)
+            total = multiply_add(gap, gap, total)
+        if not below(total, load16(scratch.reach, 0)):
+            continue
+        if 2 * node + 1 < len(tree.spans):
+            near = _nearer_child(tree, node, pixels[tree.feature[node], LANES // 2])
+            pending[depth], pending[depth + 1] = 4 * node + 3 - near, near
+            depth += 2
+            continue
+        for point in range(tree.spans[node, 0], tree.spans[node, 1]):
+            total, position = nothing, tree.points[point]
+            for feature in range(len(pixels)):
+                gap = load16(pixels, feature * LANES) - filled(total, position[feature])
+                total = multiply_add(gap, gap, total)
+            closer = below(total, load16(scratch.reach, 0))
+            store(scratch.found, 0, total)
+            while closer:
+                lane = trailing_zeros(closer)
+                _insert(scratch, lane, scratch.found[lane], point, count)
+                closer &= closer - 1
+
+
+@inlined
+def _is_tied(tree: Tree, distances: np.ndarray, nearest: np.ndarray, count: int) -> bool:
+    """Whether points compete for the last place, and the choice among them may matter."""
+    last = distances[count - 1]
+    if distances[count] > last * TIED:
+        return False
+    if distances[-1] <= last * TIED:
+        return True
+    for place in range(len(distances)):
+        if last <= distances[place] * TIED and distances[place] <= last * TIED:
+            for output in range(tree.values.shape[1]):
+                if tree.values[nearest[place], output] != tree.values[nearest[count], output]:
+                    return True
+    return False
+
+
+@kernel
+def _average(
+    tree: Tree,
+    rows: np.ndarray,
+    order: np.ndarray,
+    count: int,
+    by_distance: bool,
+    scratch: Scratch,
+    results: np.ndarray,
+    tied: np.ndarray,
+) -> None:
+    for start in range(0, len(order), LANES):
+        for lane in range(LANES):
+            pixel = order[min(start + lane, len(order) - 1)]
+            for feature in range(rows.shape[1]):
+                scratch.pixels[feature, lane] = rows[pixel, feature]
+            scratch.reach[lane] = np.inf
+            for place in range(scratch.distances.shape[1]):
+                scratch.distances[lane, place] = np.inf
+        _search(tree, scratch, count)
+        for lane in range(min(LANES, len(order) - start)):
+            pixel, distances, nearest = (
+                order[start + lane],
+                scratch.distances[lane],
+                scratch.nearest[lane],
+            )
+            tied[pixel] = _is_tied(tree, distances, nearest, count)
+            for output in range(len(results)):
+                total = all_weights = 0.0
+                for place in range(count):
+                    weight = _weight(distances, place) if by_distance else 1.0
+                    total += weight * tree.values[nearest[place], output]
+                    all_weights += weight
+                results[output, pixel] = total / all_weights
+
+
+@inlined
+def _weight(distances: np.ndarray, place: int) -> float:
+    """Points that the pixel sits on take all the weight."""
+    return 1 / np.sqrt(distances[place]) if distances[0] else 1.0 * (distances[place] == 0)
