@@ -1,6 +1,5 @@
 """How much memory a plan needs, so that a job can choose how many rows to take at once."""
 
-
 from geoensemble.engine.description import classes_of
 from geoensemble.engine.plan import (
     Call,
