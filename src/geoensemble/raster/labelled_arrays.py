@@ -1,7 +1,6 @@
 """xarray objects as sources. They are read a window at a time, so lazy ones stay lazy."""
 
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from affine import Affine
 from rasterio.windows import Window
 
 from geoensemble.errors import RasterError, SourceError
+from geoensemble.raster.archives import file_behind
 from geoensemble.raster.grid import TILE, Grid
 from geoensemble.raster.names import is_generic_name
 from geoensemble.raster.sources import Source, StoredBand
@@ -84,7 +84,7 @@ def _describe(array: Any, axes: tuple[str, str], encoding: dict[str, Any]) -> So
         StoredBand(index + 1, dtype, name, array.rio.nodata, scales[index], offsets[index])
         for index, name in enumerate(_descriptions(array, count))
     )
-    origins = (Path(str(each.get("source", ""))) for each in (array.encoding, encoding))
+    origins = (file_behind(str(each.get("source", ""))) for each in (array.encoding, encoding))
     return Source(
         title=title,
         stem=None if array.name is None else str(array.name),
@@ -92,7 +92,7 @@ def _describe(array: Any, axes: tuple[str, str], encoding: dict[str, Any]) -> So
         bands=bands,
         block_shape=(array.chunks[-2][0], array.chunks[-1][0]) if array.chunks else (TILE, TILE),
         open=partial(_Handle, array, dtype),
-        files=tuple(origin.resolve() for origin in origins if origin.is_file()),
+        files=tuple(origin for origin in origins if origin is not None),
     )
 
 

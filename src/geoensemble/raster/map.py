@@ -37,7 +37,8 @@ class Map:
             self._source = describe_memory(path, "the map in memory")
         else:
             self._source = describe_path(path)
-            self.path = Path(path).expanduser().absolute() if self._source.files else Path(path)
+            local = Path(path).expanduser().absolute()
+            self.path = local if local.resolve() in self._source.files else Path(path)
         self._described_version = self._version()
 
     @property

@@ -15,6 +15,7 @@ from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
 from geoensemble.errors import RasterError, SourceError
+from geoensemble.raster.archives import file_behind
 from geoensemble.raster.gdal import (
     GDAL_ERRORS,
     InMemoryFile,
@@ -174,15 +175,16 @@ def _alpha_index(dataset: DatasetReaderBase) -> int | None:
 
 
 def _local_files(dataset: DatasetReaderBase) -> tuple[Path, ...]:
-    """The files on disk behind a dataset, through any depth of VRTs."""
-    found: dict[Path, None] = {}
+    """The files on disk behind a dataset, through archives and any depth of VRTs."""
+    found: dict[str, Path] = {}
     waiting = list(dataset.files)
     while waiting:
         name = waiting.pop(0)
-        if not os.path.isfile(name) or Path(name).resolve() in found:  # noqa: PTH113
+        key = os.path.realpath(name)
+        if key in found or (file := file_behind(name)) is None:
             continue
-        found[Path(name).resolve()] = None
+        found[key] = file
         if name.lower().endswith(".vrt") and name != dataset.name:
             with open_dataset(name) as inner:
                 waiting += inner.files
-    return tuple(found)
+    return tuple(dict.fromkeys(found.values()))

@@ -12,9 +12,12 @@ from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from geoensemble.errors import LabelError, OptionError, SourceError
+from geoensemble.raster.archives import file_behind
 from geoensemble.raster.coverage import split_parts
 from geoensemble.raster.grid import Grid, describe_extent, parse_crs, reproject_points
 from geoensemble.raster.names import list_names
+
+_SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
 
 
 def read_vectors(source: Any, layer: str | None = None) -> gpd.GeoDataFrame:
@@ -80,7 +83,7 @@ def describe_miss(frame: gpd.GeoDataFrame, crs: CRS | None, grid: Grid) -> str:
 
 
 def mask_polygons(mask: Any, grid: Grid) -> tuple[np.ndarray, list[Path]]:
-    """Polygons in the grid's pixels, and the file that they came from."""
+    """Polygons in the grid's pixels, and the files that they came from."""
     frame = read_vectors(mask)
     if not (shapely.get_dimensions(frame.geometry.array) == 2).any():
         raise OptionError("mask= holds no polygon. Give polygons or a raster.")
@@ -92,5 +95,9 @@ def mask_polygons(mask: Any, grid: Grid) -> tuple[np.ndarray, list[Path]]:
             f"No polygon of mask= is on the raster. {describe_miss(frame, crs, grid)} "
             "Check that it is the right file, and that its CRS is right."
         )
-    is_path = isinstance(mask, str | os.PathLike)
-    return polygons, [Path(mask).expanduser().resolve()] if is_path else []
+    file = file_behind(mask) if isinstance(mask, str | os.PathLike) else None
+    if file is None:
+        return polygons, []
+    ends = _SHAPEFILE_PARTS if file.suffix.lower() == ".shp" else ()
+    beside = (file.with_suffix(each) for end in ends for each in (end, end.upper()))
+    return polygons, [file, *filter(Path.is_file, beside)]
