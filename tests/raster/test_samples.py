@@ -61,6 +61,19 @@ def test_concat_keeps_a_polygon_whole_across_pieces_and_dates(positions, fields,
     assert joined.groups.tolist() == samples.groups.tolist() * 2
 
 
+def test_concat_keeps_overlapping_and_parted_pieces_in_their_groups(positions, fields, samples):
+    other = RasterStack(positions(), categorical="column").sample(fields, "label")
+    saved = pickle.loads(pickle.dumps(samples[2:]))
+    joined = Samples.concat([samples[:6], other, saved, samples[[0, 0]]])
+    groups = samples.groups
+    assert joined.groups.tolist() == [*groups[:6], *(groups + 11), *groups[2:], 0, 0]
+
+
+def test_mask_finds_its_rows_by_index(samples):
+    assert samples[samples.y.sort_values(ascending=False) == "c"].y.tolist() == ["c"] * 4
+    assert samples[30:][samples.y == "b"].y.tolist() == ["b"] * 8
+
+
 def test_concat_refuses_other_bands_or_kinds_of_label(positions, fields, samples):
     with pytest.raises(BandError, match=r"column \(categorical\)"):
         Samples.concat([samples, RasterStack(positions()).sample(fields, "label")])

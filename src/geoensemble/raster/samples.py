@@ -3,8 +3,10 @@
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from itertools import accumulate
 from numbers import Real
 from typing import Any
+from uuid import UUID, uuid4
 
 import numpy as np
 import pandas as pd
@@ -43,7 +45,8 @@ class Samples:
     dropped: pd.DataFrame
     dropped_pixels: dict[str, int]
     grid: Grid
-    _origin: object = field(default_factory=object)  # Shared by all rows taken from one table.
+    # Shared by all rows taken from one table, whose group numbers therefore agree.
+    _origin: UUID = field(default_factory=uuid4)
 
     @property
     def groups(self) -> np.ndarray:
@@ -58,15 +61,17 @@ class Samples:
         return len(self.X)
 
     def __getitem__(self, rows: Any) -> "Samples":
-        """Some rows, by positions, a slice or a boolean mask."""
+        """Some rows, by positions, a slice or a boolean mask. A mask's index finds its rows."""
+        if isinstance(rows, pd.Series) and rows.dtype.kind == "b":
+            rows = _in_order_of(self.X.index, rows)
         if not isinstance(rows, slice):
             rows = np.asarray(rows) if np.size(rows) else np.arange(0)
         rows = np.atleast_1d(np.arange(len(self))[rows])
-        index, origin = self.X.index[rows], self._origin
+        index = self.X.index[rows]
         if not index.is_unique:
-            index, origin = grouped_index(self.groups[rows]), object()
+            index = grouped_index(self.groups[rows])
         X, y, coords = (part.iloc[rows].set_axis(index) for part in (self.X, self.y, self.coords))
-        return replace(self, X=X, y=y, coords=coords, _origin=origin)
+        return replace(self, X=X, y=y, coords=coords)
 
     def split(
         self, test_size: float = 0.25, *, random_state: int | None = 0
@@ -100,10 +105,10 @@ class Samples:
 
     @classmethod
     def concat(cls, parts: Iterable["Samples"], *, same_labels: bool = False) -> "Samples":
-        """Join samples that have the same bands. Each part's groups stay apart from the others'.
+        """Join samples that have the same bands. Groups of different tables stay apart.
 
-        If all parts were sampled with the same labels, as on several dates, say `same_labels=True`:
-        a polygon is then one group across them.
+        Pieces of one table keep their groups. If all parts were sampled with the same labels, as
+        on several dates, say `same_labels=True`: a polygon is then one group across them.
         """
         parts = list(parts)
         if not parts:
@@ -111,13 +116,13 @@ class Samples:
         first = parts[0]
         for part in parts[1:]:
             _check_joinable(first, part)
-        were_one = all(part._origin is first._origin for part in parts)
-        rejoin = were_one and first.X.index.append([part.X.index for part in parts[1:]]).is_unique
-        spans = [0 if same_labels or rejoin else part.groups.max(initial=-1) + 1 for part in parts]
-        offsets = np.cumsum(spans) - spans
-        groups = [part.groups + offset for part, offset in zip(parts, offsets, strict=True)]
+        spans = dict.fromkeys((part._origin for part in parts), 0)
+        for part in () if same_labels else parts:
+            spans[part._origin] = max(spans[part._origin], part.groups.max(initial=-1) + 1)
+        offsets = dict(zip(spans, accumulate(spans.values(), initial=0), strict=False))
+        groups = [part.groups + offsets[part._origin] for part in parts]
         index = grouped_index(np.concatenate(groups))
-        accounts = {id(part._origin): part for part in parts}.values()
+        accounts = {part._origin: part for part in parts}.values()
         columns = {name: _join([part.X[name] for part in parts]) for name in first.X}
         coords = np.concatenate([_coordinates_in(part, first.crs) for part in parts])
         return cls(
@@ -127,6 +132,7 @@ class Samples:
             dropped=pd.concat([part.dropped for part in accounts], ignore_index=True),
             dropped_pixels=dict(sum((Counter(p.dropped_pixels) for p in accounts), Counter())),
             grid=first.grid,
+            _origin=first._origin if len(spans) == 1 else uuid4(),
         )
 
     def __repr__(self) -> str:
@@ -151,6 +157,12 @@ def holds_classes(labels: pd.Series | pd.DataFrame) -> bool:
     if labels.dtype.kind == "f" and (count == len(labels) or (labels % 1 != 0).any()):
         return False
     return count <= 30 or count <= min(255, len(labels) / 5)
+
+
+def _in_order_of(index: pd.Index, mask: pd.Series) -> pd.Series:
+    """A mask that was sorted, or made from a larger table, as pandas would align it."""
+    is_ours = mask.index.names == index.names and mask.index.is_unique
+    return mask.reindex(index) if is_ours and index.isin(mask.index).all() else mask
 
 
 def _check_joinable(first: Samples, other: Samples) -> None:

@@ -55,7 +55,7 @@ def _whole_groups(targets: Targets, count: int, random: np.random.RandomState) -
 def independent_protocol(samples: Samples, test: Samples) -> str:
     """The description of a test on other samples, which tells if they are not independent."""
     shared = _fingerprints(test).isin(_fingerprints(samples)).to_numpy()
-    if test._origin is samples._origin:
+    if test._origin == samples._origin:
         shared = shared | np.isin(test.groups, samples.groups)
     if not shared.any():
         return "independent test samples"
