@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 
 from geoensemble.errors import GeoensembleWarning
+from geoensemble.raster.caps import Caps, beyond
 from geoensemble.raster.names import list_names
-from geoensemble.raster.runs import places_in_runs, run_starts
+from geoensemble.raster.runs import run_starts
 from geoensemble.raster.samples import holds_classes
 
 
@@ -37,9 +38,13 @@ class Claims:
     def explain_unused(self, reason: str) -> None:
         self.explain(np.bincount(self.features, minlength=len(self.labels)) == 0, reason)
 
+    def count_dropped(self, pixels: int, reason: str) -> None:
+        if pixels:
+            self.dropped_pixels[reason] = self.dropped_pixels.get(reason, 0) + pixels
+
     def drop(self, pairs: np.ndarray, reason: str) -> None:
         if pairs.any():
-            self.dropped_pixels[reason] = int(pairs.sum())
+            self.count_dropped(int(pairs.sum()), reason)
             self.features, self.pixels = self.features[~pairs], self.pixels[~pairs]
             self.explain_unused(reason)
 
@@ -61,13 +66,14 @@ class Claims:
         self.drop(is_disputed, "overlaps another label")
         self.drop(is_repeat[~is_disputed], "repeats an earlier feature")
 
-    def cap(self, per_group: int | None, per_class: int | None, random_state: int | None) -> None:
-        random = np.random.default_rng(random_state)
-        if per_group is not None:
-            self.drop(_beyond(self.features, per_group, random), "over max_per_group")
-        if per_class is not None:
-            classes = self._classes[self.features]
-            self.drop(_beyond(classes, per_class, random), "over max_per_class")
+    def cap(self, caps: Caps) -> None:
+        random = np.random.default_rng(caps.random_state)
+        if caps.per_group is not None:
+            order = random.permutation(len(self.features))
+            self.drop(beyond(self.features, caps.per_group, order), "over max_per_group")
+        if caps.per_class is not None:
+            classes, order = self._classes[self.features], random.permutation(len(self.features))
+            self.drop(beyond(classes, caps.per_class, order), "over max_per_class")
 
     def dropped(self) -> pd.DataFrame:
         """A row for each feature that gave no sample."""
@@ -98,12 +104,3 @@ class Claims:
                 GeoensembleWarning,
                 stacklevel=4,
             )
-
-
-def _beyond(keys: np.ndarray, most: int, random: np.random.Generator) -> np.ndarray:
-    """All but a random `most` of each key."""
-    order = random.permutation(len(keys))
-    order = order[np.argsort(keys[order], kind="stable")]
-    beyond = np.empty(len(keys), bool)
-    beyond[order] = places_in_runs(keys[order]) >= most
-    return beyond

@@ -1,6 +1,7 @@
 """A raster as labels. Its features are patches: touching pixels of one value."""
 
-from collections.abc import Sequence
+from collections.abc import Generator, Sequence
+from contextlib import closing
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -10,15 +11,19 @@ from scipy.sparse.csgraph import connected_components
 
 from geoensemble.errors import LabelError
 from geoensemble.raster.claims import Claims
-from geoensemble.raster.gathering import valid_pixels
+from geoensemble.raster.gdal import bounded_cache
+from geoensemble.raster.grid import TILE, overlap, tiles_touching
 from geoensemble.raster.names import check_known, list_names
 from geoensemble.raster.runs import count_up, run_starts
+from geoensemble.raster.shortlist import Shortlist
 
 if TYPE_CHECKING:
     from geoensemble.raster.stack import RasterStack
 
 
-def claim_by_raster(raster: "RasterStack", target: str | Sequence[str] | None) -> Claims:
+def claim_by_raster(
+    raster: "RasterStack", target: str | Sequence[str] | None, shortlist: Shortlist
+) -> Claims:
     """`raster` is the labels, already on the grid of the features."""
     names = raster.names
     if target is None and len(names) == 1:
@@ -31,27 +36,81 @@ def claim_by_raster(raster: "RasterStack", target: str | Sequence[str] | None) -
         check_known([target], names, "target=")
         raster = raster.select(target)
     band = raster.bands[0]
-    pixels, (values,) = valid_pixels(raster)
-    if not len(pixels):
+    patches = _Patches(raster.grid.width)
+    with bounded_cache(), closing(_strips(raster)) as strips:
+        for pixels, values in strips:
+            if band.stored.nodata is None and band.guesses_fill and not values.all():
+                raise LabelError(
+                    f"Is 0 a label in {band.source.title}, or does it mean no label? The raster "
+                    "declares no nodata. Give nodata=0 to leave it out, or nodata=False to learn "
+                    "it as a label."
+                )
+            shortlist.add(pixels, patches.add(pixels, values), values)
+    if not patches.piece_count:
         raise LabelError(
             f"No pixel of {band.source.title} has a label on the stack's grid, which spans "
             f"{raster.grid.describe_extent()}. Check its nodata value and its extent, "
             f"{band.source.grid.describe_extent()}."
         )
-    if band.stored.nodata is None and band.guesses_fill and not values.all():
-        raise LabelError(
-            f"Is 0 a label in {band.source.title}, or does it mean no label? The raster declares "
-            "no nodata. Give nodata=0 to leave it out, or nodata=False to learn it as a label."
-        )
-    patches = _number_patches(pixels, values, raster.grid.width)
-    order = np.argsort(patches, kind="stable")
-    patches = patches[order]
-    labels = pd.Series(values[order[run_starts(patches)]], name=target)
+    patch_of, values = patches.join()
+    labels = pd.Series(values, name=target)
     if band.source.classes is not None:
         labels = labels.map(band.source.classes)
     elif ((labels % 1 == 0) & (labels.abs() < 2**53)).all():
         labels = labels.astype(np.int64)
-    return Claims(labels, patches, pixels[order])
+    return shortlist.claims(labels, patch_of)
+
+
+def _strips(raster: "RasterStack") -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
+    """The labelled pixels and their values, for each strip of rows that has any."""
+    whole = raster.grid.window
+    with raster.open_reader() as reader:
+        for strip in tiles_touching(whole, TILE, whole.width):
+            block = reader.read(overlap(strip, whole))
+            if block.valid.any():
+                pixels = np.flatnonzero(block.valid) + strip.row_off * whole.width
+                yield pixels, block.bands[0][block.valid]
+
+
+class _Patches:
+    """Finds patches strip by strip: as pieces at first, which are joined when all are known."""
+
+    def __init__(self, width: int) -> None:
+        self.piece_count = 0
+        self._width = width
+        self._values: list[np.ndarray] = []
+        self._links: list[np.ndarray] = []
+        self._last_row: tuple[np.ndarray, ...] | None = None  # Its pixels, values and pieces.
+
+    def add(self, pixels: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """The piece of each pixel in the next strip."""
+        above, above_values, earlier = self._last_row or (pixels[:0], values[:0], pixels[:0])
+        pixels, values = np.append(above, pixels), np.append(above_values, values)
+        pieces = _number_patches(pixels, values, self._width)
+        self._values.append(_value_of_each(pieces, values))
+        pieces += self.piece_count
+        self.piece_count += len(self._values[-1])
+        self._links.append(np.unique([earlier, pieces[: len(above)]], axis=1))
+        last = np.searchsorted(pixels, pixels[-1] - pixels[-1] % self._width)
+        self._last_row = tuple(each[last:].copy() for each in (pixels, values, pieces))
+        return pieces[len(above) :]
+
+    def join(self) -> tuple[np.ndarray, np.ndarray]:
+        """The patch of each piece, and the value of each patch."""
+        patch_of = _components(self.piece_count, *np.hstack(self._links))
+        return patch_of, _value_of_each(patch_of, np.concatenate(self._values))
+
+
+def _value_of_each(patches: np.ndarray, values: np.ndarray) -> np.ndarray:
+    each = np.empty(patches.max() + 1, values.dtype)
+    each[patches] = values
+    return each
+
+
+def _components(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """A number for each of `count` things, shared by those that are linked, in order of meeting."""
+    links = coo_array((np.ones(len(these), bool), (these, those)), shape=(count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)
 
 
 def _number_patches(pixels: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
@@ -68,5 +127,4 @@ def _number_patches(pixels: np.ndarray, values: np.ndarray, width: int) -> np.nd
     upper, steps = count_up(np.searchsorted(first, last + stride + 1, side="right") - below)
     lower = below[upper] + steps
     agree = values[starts[upper]] == values[starts[lower]]
-    links = coo_array((agree[agree], (upper[agree], lower[agree])), shape=(len(starts),) * 2)
-    return np.repeat(connected_components(links, directed=False)[1].astype(np.int64), lengths)
+    return np.repeat(_components(len(starts), upper[agree], lower[agree]), lengths)

@@ -1,13 +1,13 @@
 """From the pixels that labels claim to a table of samples."""
 
-from numbers import Integral
 from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from geoensemble.errors import LabelError, OptionError
+from geoensemble.errors import LabelError
 from geoensemble.grouping import grouped_index
+from geoensemble.raster.caps import Caps
 from geoensemble.raster.claims import Claims
 from geoensemble.raster.gathering import feature_table, gather
 from geoensemble.raster.samples import Samples
@@ -16,30 +16,15 @@ if TYPE_CHECKING:
     from geoensemble.raster.stack import RasterStack
 
 
-def check_cap(name: str, cap: object) -> None:
-    if cap is not None and (isinstance(cap, bool) or not isinstance(cap, Integral) or int(cap) < 1):
-        raise OptionError(f"{name}={cap!r} is not a number of samples. Give 1 or more, or None.")
-
-
-def take_samples(
-    stack: "RasterStack",
-    claims: Claims,
-    *,
-    max_per_class: int | None,
-    max_per_group: int | None,
-    random_state: int | None,
-    threads: int,
-) -> Samples:
-    if max_per_class is not None:
-        _check_has_classes(claims.labels)
+def take_samples(stack: "RasterStack", claims: Claims, caps: Caps, threads: int) -> Samples:
+    caps.check_labels(claims.labels)
     # Caps count valid pixels, so those are found first, and values fetched only for the chosen.
-    is_capped = max_per_class is not None or max_per_group is not None
-    valid, values = gather(stack, claims.pixels, threads, keep_values=not is_capped)
+    valid, values = gather(stack, claims.pixels, threads, keep_values=not caps.are_set)
     claims.drop(~valid, "missing data")
     if not valid.any():
         raise _nothing_left(claims)
-    if is_capped:
-        claims.cap(max_per_group, max_per_class, random_state)
+    if caps.are_set:
+        claims.cap(caps)
         valid, values = gather(stack, claims.pixels, threads)
     claims.warn_of_lost_classes()
     index = grouped_index(claims.features)
@@ -51,14 +36,6 @@ def take_samples(
         dropped_pixels=claims.dropped_pixels,
         grid=stack.grid,
     )
-
-
-def _check_has_classes(labels: pd.Series | pd.DataFrame) -> None:
-    if labels.ndim > 1 or (labels.dtype.kind == "f" and (labels.dropna() % 1 != 0).any()):
-        raise OptionError(
-            "max_per_class= needs one column of classes, but the target holds measurements. "
-            "Cap with max_per_group= instead."
-        )
 
 
 def _nothing_left(claims: Claims) -> LabelError:

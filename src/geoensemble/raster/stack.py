@@ -21,6 +21,7 @@ from geoensemble.raster.assembly import (
     mask_band,
 )
 from geoensemble.raster.bands import Band
+from geoensemble.raster.caps import Caps
 from geoensemble.raster.gathering import feature_table, valid_pixels
 from geoensemble.raster.grid import TILE, Grid, name_crs, parse_crs
 from geoensemble.raster.missing import FillRules
@@ -33,7 +34,7 @@ from geoensemble.raster.names import (
 )
 from geoensemble.raster.reader import Reader
 from geoensemble.raster.samples import Samples
-from geoensemble.raster.sampling import check_cap, take_samples
+from geoensemble.raster.sampling import take_samples
 from geoensemble.threads import thread_count
 
 if TYPE_CHECKING:
@@ -214,11 +215,11 @@ class RasterStack:
             Keep at most this many valid pixels of each class, or of each polygon, line or patch.
             `random_state` seeds the choice.
         """
-        check_cap("max_per_class", max_per_class)
-        check_cap("max_per_group", max_per_group)
+        caps = Caps(max_per_group, max_per_class, random_state)
         crs, threads = parse_crs(crs), thread_count(n_jobs)
         if layer is None and is_raster(labels):
             from geoensemble.raster.raster_labels import claim_by_raster
+            from geoensemble.raster.shortlist import Shortlist
 
             _refuse_options("a label raster", x=x, y=y)
             sources = gather_sources(labels, crs, corrects=True)
@@ -229,20 +230,13 @@ class RasterStack:
                 crs=self.crs,
                 resampling="nearest",
             )
-            claims = claim_by_raster(raster, target)
+            claims = claim_by_raster(raster, target, Shortlist(self, caps, threads))
         else:
             from geoensemble.raster.vector_labels import claim_by_vectors
 
             _refuse_options("vectors or a table", nodata=nodata)
             claims = claim_by_vectors(labels, target, self.grid, x=x, y=y, crs=crs, layer=layer)
-        return take_samples(
-            self,
-            claims,
-            max_per_class=max_per_class,
-            max_per_group=max_per_group,
-            random_state=random_state,
-            threads=threads,
-        )
+        return take_samples(self, claims, caps, threads)
 
     def plot(self, ax: "Axes | None" = None) -> "Axes | list[Axes]":
         """A panel for each band; of more than 16 bands, an even selection."""
