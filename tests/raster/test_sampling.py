@@ -163,6 +163,8 @@ def test_file_with_two_layers_needs_one_named(positions, features, tmp_path):
     [
         ({}, LabelError, "target=, out of: label"),
         ({"target": "class"}, LabelError, "no column 'class'"),
+        ({"target": ["label", "label"]}, OptionError, "repeats a column"),
+        ({"target": "label", "layer": "new"}, OptionError, "layer='new'"),
         ({"target": "label", "nodata": 0}, OptionError, "nodata=0"),
         ({"target": "label", "max_per_group": 0}, OptionError, "max_per_group=0"),
         ({"target": "label", "max_per_class": 5}, OptionError, "measurements"),

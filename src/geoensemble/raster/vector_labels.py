@@ -1,5 +1,6 @@
 """Points, lines, polygons and tables as labels."""
 
+import os
 from collections.abc import Sequence
 from typing import Any
 
@@ -32,6 +33,10 @@ def claim_by_vectors(
         raise OptionError(f"x={x!r} and y={y!r} name only one coordinate. Give both or neither.")
     is_several = isinstance(target, list | tuple)
     targets: list[Any] = [] if target is None else list(target) if is_several else [target]
+    if len(set(targets)) < len(targets):
+        raise OptionError(f"target={target!r} repeats a column. Name each once.")
+    if layer is not None and (is_table(source) or not isinstance(source, str | os.PathLike)):
+        raise OptionError(f"layer={layer!r} has a meaning only for a vector file. Leave it out.")
     if is_table(source):
         frame = read_points(source, targets, x, y, grid)
     elif x is None:
