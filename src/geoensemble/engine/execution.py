@@ -90,6 +90,7 @@ def _prepare_steps(steps: tuple[Node, ...], exact: bool) -> Iterator[Function]:
     run: list[Function] = []
     while steps:
         step, steps = steps[0], steps[1:]
+        function: Function
         if isinstance(step, Trees | SymmetricTrees) and steps and is_link(steps[0], "argmax"):
             steps = steps[1:]
             function = partial(_kernels("trees").sum_trees, step, winners=True, exact=False)

@@ -43,16 +43,18 @@ from geoensemble.engine.kernels.vectors import (
     load64,
     masks,
     nobody,
+    prefetch,
     read_mask,
     store,
     write_mask,
 )
 from geoensemble.engine.plan import Columns, Trees
 
-SEAT_BITS = 3
+SEAT_BITS = 2
 TOGETHER = 1 << SEAT_BITS  # trees walked at once, each in a seat of its own
-LEVEL = TOGETHER * PACKET + 1  # room for one level's masks, and one to overwrite
+LEVEL = 2 * TOGETHER * PACKET  # room for one level's masks, empty ones included
 PLANES = PACKET.bit_length()
+TREES_A_CHECK = 8  # how often to look for pixels whose class is decided
 MOST_VOTES = (1 << 15) - 1
 
 
@@ -69,8 +71,8 @@ class Forest(NamedTuple):
 
 class Scratch(NamedTuple):
     table: np.ndarray
-    masks: np.ndarray  # two levels of splits, then one of leaves
-    links: np.ndarray  # where each of those masks has arrived
+    masks: np.ndarray  # of two levels
+    entries: np.ndarray  # a link and its mask's row: for two levels of splits, then for leaves
     ballots: np.ndarray  # a mask for each seat and class
     votes: np.ndarray  # (classes, PACKET)
     planes: np.ndarray  # for each seat its planes, then the pixels without a number yet
@@ -109,19 +111,21 @@ class DeepWalk:
         self.sorter = Forest(*links, places, np.zeros_like(trees.output[:1]), 0, False)
 
     def __call__(self, columns: Columns, winners: bool) -> Results:
-        bins, size, order = bin_columns(self.conditions.lanes, columns), len(columns[0]), None
+        bins, order = bin_columns(self.conditions.lanes, columns), None
+        size = bins.shape[1]
         if size > PACKET and len(self.forest.roots) > 3:
             nothing = np.zeros_like(self.base[:1])
-            places = self._run(self.sorter, bins, nothing, new_results(nothing, size, False, None))
+            places = self._run(self.sorter, bins, nothing, new_results(nothing, size, False))
             order = sort_pixels(bins, places.values[0], len(self.sorter.values))
-        return self._run(self.forest, bins, self.base, new_results(self.base, size, winners, order))
+        results = new_results(self.base, size, winners, order=order)
+        return self._run(self.forest, bins, self.base, results)
 
     def _run(self, forest: Forest, bins: np.ndarray, base: np.ndarray, results: Results) -> Results:
         width = forest.values.shape[1]
         scratch = Scratch(
             self.conditions.new_table(),
-            masks(3 * LEVEL),
-            np.empty(3 * LEVEL, np.int32),
+            masks(2 * LEVEL),
+            np.empty((3 * LEVEL, 2), np.int32),
             masks(TOGETHER * forest.n_classes),
             aligned(forest.n_classes * PACKET, np.uint16).reshape(-1, PACKET),
             masks(TOGETHER * (PLANES + 1)),
@@ -205,33 +209,36 @@ def _place_leaves(children: np.ndarray, pending: np.ndarray, places: np.ndarray)
 
 @inlined
 def _descend(splits: np.ndarray, scratch: Scratch, here: int, end: int) -> tuple[int, int, int]:
-    """Pass one level's masks on. An empty mask is written too, and then overwritten."""
-    table, queue, links = scratch.table, scratch.masks, scratch.links
-    there = LEVEL - here
+    """Pass one level's masks on. The entry of an empty mask is written too, then overwritten."""
+    table, queue, entries = scratch.table, scratch.masks, scratch.entries
+    row = there = LEVEL - here
     next_split, next_leaf = there, 2 * LEVEL
     for entry in range(here, end):
-        split, present = np.uint32(links[np.uint64(entry)]), read_mask(queue, entry)
+        split = np.uint32(entries[np.uint64(entry), 0])
+        present = read_mask(queue, entries[np.uint64(entry), 1])
         high, low = splits[split, 0], splits[split, 1]
         left = read_mask(table, high) | (read_mask(table, high + 1) & read_mask(table, low))
         going = present & left
         for side in range(2):
             link, used = splits[split, 2 + side], anybody(going)
             is_leaf = np.int64(link) >> 63  # all bits set, or none
-            slot = next_split ^ ((next_split ^ next_leaf) & is_leaf)
-            write_mask(queue, slot, going)
-            links[np.uint64(slot)] = link
+            prefetch(splits, 4 * (link & ~is_leaf))
+            write_mask(queue, row, going)
+            slot = np.uint64(next_split ^ (next_split ^ next_leaf) & is_leaf)
+            entries[slot, 0], entries[slot, 1] = link, row
             next_leaf += used & is_leaf
             next_split += used & ~is_leaf
-            going = going ^ present
+            going, row = going ^ present, row + 1
     return there, next_split, next_leaf
 
 
 @inlined
-def _arrive(scratch: Scratch, end: int) -> None:
+def _arrive(values: np.ndarray, scratch: Scratch, end: int) -> None:
     """Note the leaves that the last level reached."""
     planes = scratch.planes
     for entry in range(2 * LEVEL, end):
-        code, arrived = ~scratch.links[np.uint64(entry)], read_mask(scratch.masks, entry)
+        code = ~scratch.entries[np.uint64(entry), 0]
+        arrived = read_mask(scratch.masks, scratch.entries[np.uint64(entry), 1])
         seat, what = np.uint32(code & TOGETHER - 1), code >> SEAT_BITS + 1
         if code & TOGETHER:
             row = what * TOGETHER + seat
@@ -240,6 +247,7 @@ def _arrive(scratch: Scratch, end: int) -> None:
             number, first = scratch.n_reached[seat], seat * (PLANES + 1)
             scratch.reached[seat, np.uint64(number)] = what
             scratch.n_reached[seat] = number + 1
+            prefetch(values, what * values.shape[1])
             rest = read_mask(planes, first + PLANES) ^ arrived
             write_mask(planes, first + PLANES, rest)
             row = first + trailing_zeros(number + 1)
@@ -270,7 +278,7 @@ def _add_values(forest: Forest, scratch: Scratch, sums: Sums, seat: int, tree: i
     bits = 0
     while count >> bits:
         bits += 1
-    number_pixels(scratch.planes, first, bits, sums.numbers)
+    number_pixels(scratch.planes, first, bits, sums)
     add_leaves(sums, scratch.nearby, 0, forest.output[tree])
     for bit in range(bits):
         write_mask(scratch.planes, first + bit, nobody())
@@ -300,7 +308,7 @@ def _walk(
 ) -> None:
     n_trees, votes = len(forest.roots), scratch.votes
     stop_early = forest.only_votes and len(results.winners) > 0
-    for start in range(0, results.size, PACKET):
+    for start in range(0, bins.shape[1], PACKET):
         fill_table(recipe, bins, start, scratch.table)
         begin_packet(sums)
         write_mask(scratch.open_pixels, 0, everybody())
@@ -308,24 +316,27 @@ def _walk(
             for pixel in range(PACKET):
                 votes[label, pixel] = 0
         for first in range(0, n_trees, TOGETHER):
-            if stop_early and 2 * first > n_trees:
+            if stop_early and 2 * first > n_trees and first % TREES_A_CHECK == 0:
                 _close_decided(scratch, n_trees - first)
                 if not anybody(read_mask(scratch.open_pixels, 0)):
                     break
             seats = min(TOGETHER, n_trees - first)
             for seat in range(seats):
-                scratch.links[seat] = forest.roots[first + seat]
+                scratch.entries[seat, 0], scratch.entries[seat, 1] = (
+                    forest.roots[first + seat],
+                    seat,
+                )
                 write_mask(scratch.masks, seat, read_mask(scratch.open_pixels, 0))
                 write_mask(scratch.planes, seat * (PLANES + 1) + PLANES, everybody())
             here, end = 0, seats
             while end > here:
                 here, end, last_leaf = _descend(forest.splits, scratch, here, end)
-                _arrive(scratch, last_leaf)
+                _arrive(forest.values, scratch, last_leaf)
             _count_votes(scratch)
             for seat in range(seats):
                 if scratch.n_reached[seat]:
                     _add_values(forest, scratch, sums, seat, first + seat)
         for label in range(len(votes)):
             for pixel in range(PACKET):
-                sums.totals[label, pixel] += votes[label, pixel]
+                sums.totals[label, pixel] += votes[label, results.shuffle[pixel]]
         end_packet(sums, start, results)

@@ -7,8 +7,8 @@ import numpy as np
 
 from geoensemble.engine.columns import float_dtype
 from geoensemble.engine.kernels.compiling import inlined, kernel
-from geoensemble.engine.kernels.floats import exponential, filled, larger, multiply_add
-from geoensemble.engine.kernels.vectors import AVX512, aligned, loader, store, zeros_like
+from geoensemble.engine.kernels.floats import exponential, larger, multiply_add
+from geoensemble.engine.kernels.vectors import AVX512, aligned, filled, loader, store, zeros_like
 from geoensemble.engine.plan import Columns, Kernel, Linear, Network
 
 LANES = 32 if AVX512 else 8  # with four rows at a time, this fills half the registers or more

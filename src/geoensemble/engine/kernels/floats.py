@@ -8,8 +8,6 @@ from numba import types
 from numba.core import cgutils
 from numba.extending import intrinsic
 
-from geoensemble.engine.kernels.vectors import splat
-
 
 def _call(builder: Any, name: str, *args: Any) -> Any:
     kind = args[0].type
@@ -21,16 +19,6 @@ def _call(builder: Any, name: str, *args: Any) -> Any:
 
 def _larger(builder: Any, a: Any, b: Any) -> Any:
     return builder.select(builder.fcmp_ordered(">", a, b), a, b)
-
-
-@intrinsic
-def filled(_: Any, like: Any, number: Any) -> Any:
-    """A vector of the same kind, with the number in every lane."""
-
-    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
-        return splat(builder, args[0].type, context.cast(builder, args[1], number, like.element))
-
-    return like(like, number), emit
 
 
 @intrinsic

@@ -9,8 +9,8 @@ from sklearn.neighbors import KDTree
 
 from geoensemble.engine.columns import take_rows
 from geoensemble.engine.kernels.compiling import inlined, kernel
-from geoensemble.engine.kernels.floats import below, filled, larger, multiply_add
-from geoensemble.engine.kernels.vectors import aligned, load16, store, zeros_like
+from geoensemble.engine.kernels.floats import below, larger, multiply_add
+from geoensemble.engine.kernels.vectors import aligned, filled, load16, store, zeros_like
 from geoensemble.engine.plan import Columns, Neighbours
 
 LANES = 16

@@ -12,6 +12,7 @@ from geoensemble.engine.kernels.binning import bin_columns
 from geoensemble.engine.kernels.compiling import inlined, kernel
 from geoensemble.engine.kernels.conditions import Recipe, conditions_of, fill_table
 from geoensemble.engine.kernels.leaves import (
+    TRANSPOSED,
     Results,
     Sums,
     add_leaves,
@@ -22,13 +23,19 @@ from geoensemble.engine.kernels.leaves import (
     new_sums,
     number_pixels,
     pad_rows,
+    transpose_planes,
 )
 from geoensemble.engine.kernels.vectors import (
     AVX512,
     PACKET,
+    PERMUTED,
+    WORDS,
     aligned,
     everybody,
     load16,
+    load32,
+    load64,
+    load_words,
     masks,
     nobody,
     permute,
@@ -45,10 +52,10 @@ TREES_A_FLUSH = 16
 
 class Program(NamedTuple):
     trees: np.ndarray  # (trees, 5) in running order: first step, steps, bits, first value, output
-    steps: np.ndarray  # (splits, 4): the condition, and the leaves that begin, end and part it
+    steps: np.ndarray  # (splits, 4) offsets: the condition; the leaves that begin, end, part it
     symmetric: bool
     values: np.ndarray  # (rows, padded width), by leaf number; empty if held in registers
-    registers: np.ndarray  # (trees, width, SHALLOW_LEAVES) float32, by leaf number; or empty
+    registers: np.ndarray  # (trees, width, 2, SHALLOW_LEAVES) halves of float32; or empty
     in_float32: bool  # whether to sum as the library does, in float32 from the base on
 
 
@@ -83,15 +90,17 @@ class ShallowWalk:
         first_value, width = room.cumsum() - room, trees.values.shape[1]
         values = np.zeros((room.sum(), width), trees.values.dtype)
         values[np.repeat(first_value, n_leaves) + number] = trees.values
-        registers = np.zeros((0, width, SHALLOW_LEAVES), np.float32)
+        registers, self.shuffle = np.zeros((0, width, 2, SHALLOW_LEAVES), np.uint16), TRANSPOSED
         if in_registers:
-            registers = aligned(values.size, np.float32).reshape(-1, width, SHALLOW_LEAVES)
-            registers[:] = values.reshape(-1, SHALLOW_LEAVES, width).swapaxes(1, 2)
+            halves = values.astype(np.float32).view(np.uint16).reshape(-1, SHALLOW_LEAVES, width, 2)
+            registers = aligned(halves.size, np.uint16).reshape(-1, width, 2, SHALLOW_LEAVES)
+            registers[:] = halves.transpose(0, 2, 3, 1)
+            self.shuffle = TRANSPOSED.reshape(-1, 64)[:, PERMUTED].ravel()
             values, first_value = values[:0, :1], np.arange(len(counts))
         table = np.column_stack([counts.cumsum() - counts, counts, bits, first_value, output])
         self.program = Program(
             table.astype(np.int64)[np.argsort(output, kind="stable")],
-            steps,
+            steps * np.uint32(WORDS),
             isinstance(trees, SymmetricTrees),
             pad_rows(values),
             registers,
@@ -99,15 +108,15 @@ class ShallowWalk:
         )
 
     def __call__(self, columns: Columns, winners: bool) -> Results:
-        results = new_results(self.base, len(columns[0]), winners, None)
+        bins = bin_columns(self.conditions.lanes, columns)
+        results = new_results(self.base, bins.shape[1], winners, self.shuffle)
         _walk(
             self.program,
             self.conditions.recipe,
-            bin_columns(self.conditions.lanes, columns),
+            bins,
             self.conditions.new_table(),
             masks(SHALLOW_LEAVES + 1),
             masks(MOST_BITS),
-            aligned(PACKET, np.uint8),
             aligned(len(self.base) * PACKET, np.float32).reshape(-1, PACKET),
             new_sums(self.base, self.program.values.shape[1]),
             results,
@@ -158,9 +167,9 @@ def _find_leaves(
     steps: np.ndarray, bits: int, table: np.ndarray, beyond: np.ndarray, planes: np.ndarray
 ) -> None:
     for step in range(len(steps)):
-        begin, end = read_mask(beyond, steps[step, 1]), read_mask(beyond, steps[step, 2])
-        left = (begin ^ end) & read_mask(table, steps[step, 0])
-        write_mask(beyond, steps[step, 3], begin ^ left)
+        begin, end = load_words(beyond, steps[step, 1]), load_words(beyond, steps[step, 2])
+        left = (begin ^ end) & load_words(table, steps[step, 0])
+        store(beyond, steps[step, 3], begin ^ left)
     for bit in range(bits):
         plane, leaf = nobody(), 1 << bit
         while leaf <= len(steps):
@@ -173,22 +182,16 @@ def _find_leaves(
 def _add_from_registers(
     leaves: np.ndarray, bits: int, planes: np.ndarray, numbers: np.ndarray, sums: np.ndarray
 ) -> None:
-    for bit in range(bits, 5):
+    for bit in range(bits, 6):
         write_mask(planes, bit, nobody())
-    if bits <= 5:
-        number_pixels(planes, 0, 5, numbers)
-    else:
-        number_pixels(planes, 0, 6, numbers)
+    transpose_planes(planes, 0, 6, numbers)
     for output in range(len(leaves)):
-        values, row = leaves[output], sums[output]
-        lower = load16(values, 0), load16(values, 16)
-        if bits <= 5:
-            for pixel in range(0, PACKET, 16):
-                store(row, pixel, load16(row, pixel) + permute(lower, load16(numbers, pixel)))
-        else:
-            whole = lower[0], lower[1], load16(values, 32), load16(values, 48)
-            for pixel in range(0, PACKET, 16):
-                store(row, pixel, load16(row, pixel) + permute(whole, load16(numbers, pixel)))
+        halves, row = leaves[output], sums[output]
+        table = load32(halves, 0), load32(halves, 32), load32(halves, 64), load32(halves, 96)
+        for pixel in range(0, PACKET, 64):
+            found = permute(table, load64(numbers, pixel))
+            for part in range(4):
+                store(row, pixel + 16 * part, load16(row, pixel + 16 * part) + found[part])
 
 
 @inlined
@@ -208,7 +211,6 @@ def _walk(
     table: np.ndarray,
     beyond: np.ndarray,
     planes: np.ndarray,
-    numbers: np.ndarray,
     recent: np.ndarray,
     sums: Sums,
     results: Results,
@@ -216,7 +218,7 @@ def _walk(
     trees, width = program.trees, program.registers.shape[1]
     write_mask(beyond, 0, everybody())
     write_mask(beyond, SHALLOW_LEAVES, nobody())
-    for start in range(0, results.size, PACKET):
+    for start in range(0, bins.shape[1], PACKET):
         fill_table(recipe, bins, start, table)
         begin_packet(sums)
         if len(program.registers):
@@ -229,17 +231,17 @@ def _walk(
             bits, values, output = trees[tree, 2], trees[tree, 3], trees[tree, 4]
             if program.symmetric:
                 for bit in range(bits):
-                    write_mask(planes, bit, read_mask(table, steps[bit, 0]))
+                    write_mask(planes, bit, load_words(table, steps[bit, 0]))
             else:
                 _find_leaves(steps, bits, table, beyond, planes)
             if AVX512:  # noqa: SIM102, as numba prunes only a plain condition
                 if len(program.registers):
                     leaves = program.registers[values]
-                    _add_from_registers(leaves, bits, planes, numbers, recent[output:])
+                    _add_from_registers(leaves, bits, planes, sums.bytes[0], recent[output:])
                     if not program.in_float32 and tree % TREES_A_FLUSH == 0:
                         _flush(recent, sums.totals, output, output + width)
                     continue
-            number_pixels(planes, 0, bits, sums.numbers)
+            number_pixels(planes, 0, bits, sums)
             add_leaves(sums, program.values, values, output)
         if len(program.registers):
             _flush(recent, sums.totals, 0, len(recent))

@@ -34,4 +34,4 @@ def sum_trees(
         elif key not in known:
             known[key] = ShallowWalk(trees, dtypes, missing, exact)
     results = known[key](columns, winners)
-    return results.winners[None] if winners else results.values
+    return (results.winners[None] if winners else results.values)[:, : len(columns[0])]

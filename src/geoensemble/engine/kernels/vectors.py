@@ -17,9 +17,13 @@ from numba.extending import intrinsic, models, overload, register_model
 
 from geoensemble.engine.kernels.compiling import inlined
 
-PACKET = 1024
+PACKET = 2048
 WORDS = PACKET // 64
 AVX512 = "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2]
+
+# The 16-bit lanes that x86 can interleave in one instruction, and so the order that `permute` gives.
+_UNPACKED = [[n for n in range(32) if n & 4 == side] for side in (0, 4)]
+PERMUTED = np.array([2 * n + odd for odd in (0, 1) for chosen in _UNPACKED for n in chosen])
 
 _i1, _i32, _i64 = ir.IntType(1), ir.IntType(32), ir.IntType(64)
 
@@ -53,7 +57,7 @@ def _address(context: Any, builder: Any, kind: Any, array: Any, offset: Any) -> 
     return builder.gep(context.make_array(kind)(context, builder, array).data, [offset])
 
 
-def splat(builder: Any, vector: ir.VectorType, value: Any) -> Any:
+def _splat(builder: Any, vector: ir.VectorType, value: Any) -> Any:
     first = builder.insert_element(vector(None), value, _i32(0))
     return builder.shuffle_vector(first, first, ir.VectorType(_i32, vector.count)(None))
 
@@ -71,7 +75,7 @@ def loader(lanes: int) -> Any:
     return load
 
 
-load8, load16, load64, _load_words = (loader(lanes) for lanes in (8, 16, 64, WORDS))
+load8, load16, load32, load64, load_words = (loader(lanes) for lanes in (8, 16, 32, 64, WORDS))
 
 
 @intrinsic
@@ -114,6 +118,8 @@ def _define(operation: Callable[..., Any], on_integers: str, on_floats: str = ""
 _define(operator.and_, "and_")
 _define(operator.or_, "or_")
 _define(operator.xor, "xor")
+_define(operator.lshift, "shl")
+_define(operator.rshift, "lshr")
 _define(operator.add, "add", "fadd")
 _define(operator.sub, "sub", "fsub")
 _define(operator.mul, "mul", "fmul")
@@ -145,7 +151,7 @@ def lacking(_: Any, vector: Any, bit: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = args[0].type
-        chosen = splat(builder, kind, builder.trunc(builder.shl(_i64(1), args[1]), kind.element))
+        chosen = _splat(builder, kind, builder.trunc(builder.shl(_i64(1), args[1]), kind.element))
         clear = builder.icmp_unsigned("==", builder.and_(args[0], chosen), kind(None))
         return builder.bitcast(clear, _i64)
 
@@ -158,10 +164,20 @@ def add_where(_: Any, vector: Any, word: Any, amount: Any) -> Any:
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         kind = args[0].type
-        raised = builder.add(args[0], splat(builder, kind, builder.trunc(args[2], kind.element)))
+        raised = builder.add(args[0], _splat(builder, kind, builder.trunc(args[2], kind.element)))
         return builder.select(builder.bitcast(args[1], ir.VectorType(_i1, 64)), raised, args[0])
 
     return vector(vector, types.uint64, types.int64), emit
+
+
+@intrinsic
+def filled(_: Any, like: Any, number: Any) -> Any:
+    """A vector of the same kind, with the number in every lane."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return _splat(builder, args[0].type, context.cast(builder, args[1], number, like.element))
+
+    return like(like, number), emit
 
 
 @intrinsic
@@ -188,29 +204,43 @@ def gather8(_: Any, table: Any, first: Any, numbers: Any, offset: Any) -> Any:
 
 @intrinsic
 def permute(_: Any, table: Any, numbers: Any) -> Any:
-    """Look up 16 numbers in a table held in two or four registers of 16 float32."""
+    """Look up 64 bytes in 64 float32, held as two registers of low halves and two of high ones.
+
+    Gives four vectors of 16 values, for the bytes in the order of `PERMUTED`.
+    """
 
     def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         parts = cgutils.unpack_tuple(builder, args[0])
-        floats, integers = parts[0].type, ir.VectorType(_i32, 16)
-        instruction = cgutils.get_or_insert_function(
-            builder.module,
-            ir.FunctionType(floats, [floats, integers, floats]),
-            "llvm.x86.avx512.vpermi2var.ps.512",
-        )
-        index = builder.zext(args[1], integers)
-        lower = builder.call(instruction, [parts[0], index, parts[1]])
-        if len(parts) == 2:
-            return lower
-        upper = builder.call(instruction, [parts[2], index, parts[3]])
-        return builder.select(builder.icmp_signed(">", index, integers([31] * 16)), upper, lower)
+        halves, floats = parts[0].type, ir.VectorType(ir.FloatType(), 16)
+        kind, name = ir.FunctionType(halves, [halves] * 3), "llvm.x86.avx512.vpermi2var.hi.512"
+        instruction = cgutils.get_or_insert_function(builder.module, kind, name)
+        even, found = builder.bitcast(args[1], halves), []  # only the low six bits count
+        for index in even, builder.lshr(even, halves([8] * 32)):
+            low, high = (builder.call(instruction, [parts[n], index, parts[n + 1]]) for n in (0, 2))
+            for chosen in _UNPACKED:
+                pairs = ir.VectorType(_i32, 32)([half + n for half in chosen for n in (0, 32)])
+                found.append(builder.bitcast(builder.shuffle_vector(low, high, pairs), floats))
+        return context.make_tuple(builder, signature.return_type, found)
 
-    return table.dtype(table, numbers), emit
+    return types.UniTuple(Vector(types.float32, 16), 4)(table, numbers), emit
+
+
+@intrinsic
+def prefetch(_: Any, array: Any, offset: Any) -> Any:
+    """Start loading an element that will soon be read."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        at = builder.bitcast(_address(context, builder, array, *args), cgutils.voidptr_t)
+        kind = ir.FunctionType(ir.VoidType(), [at.type, _i32, _i32, _i32])
+        hint = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(hint, [at, _i32(0), _i32(3), _i32(1)])  # to read, to keep close, as data
+
+    return types.void(array, types.int64), emit
 
 
 @inlined
 def read_mask(array: np.ndarray, row: int) -> Any:
-    return _load_words(array, row * WORDS)
+    return load_words(array, row * WORDS)
 
 
 @inlined

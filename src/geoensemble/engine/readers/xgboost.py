@@ -1,7 +1,6 @@
 """XGBoost's trees, from its binary JSON, which it writes five times as fast as text."""
 
 import json
-import re
 from itertools import pairwise
 from typing import Any
 
@@ -27,8 +26,14 @@ class _Document:
         self.raw = raw
 
     def all(self, key: str) -> list[Any]:
-        name = len(key).to_bytes(8) + key.encode()
-        return [self._parse(m.end())[0] for m in re.finditer(re.escape(name), self.raw)]
+        name, values, at = len(key).to_bytes(8) + key.encode(), [], 0
+        # Searching is quickest without the zeros that the key's length begins with.
+        while (at := self.raw.find(name[7:], at)) >= 0:
+            at += len(name[7:])
+            if self.raw.endswith(name, 0, at):
+                value, at = self._parse(at)
+                values.append(value)
+        return values
 
     def joined(self, key: str, count: int) -> np.ndarray:
         """One array from those of the first `count` trees."""
