@@ -2,9 +2,10 @@
 
 import sys
 import threading
+import warnings
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache
 from numbers import Integral
 
@@ -36,15 +37,12 @@ def worker_pool(threads: int, *, limit_libraries: bool = True) -> Iterator[Threa
     """
     with ExitStack() as stack:
         if limit_libraries:
-            stack.enter_context(_one_blas_thread())
+            stack.enter_context(blas_limit(1))
+        if threads > 1:
+            stack.enter_context(gathered_warnings())
         pool = ThreadPoolExecutor(threads, initializer=_limit_thread if limit_libraries else None)
         stack.callback(pool.shutdown, cancel_futures=True)
         yield pool
-
-
-_lock = threading.Lock()
-_blas_limit = ExitStack()
-_blas_users = 0
 
 
 @lru_cache(1)
@@ -53,20 +51,30 @@ def _libraries(n_modules: int) -> ThreadpoolController:
     return ThreadpoolController()
 
 
+def openmp_limit(threads: int) -> AbstractContextManager[object]:
+    """Limits the calling thread alone, from the call on."""
+    return _libraries(len(sys.modules)).select(user_api="openmp").limit(limits=threads)
+
+
 def _limit_thread() -> None:
-    """Both limits hold for the calling thread alone, and end with it."""
-    _libraries(len(sys.modules)).select(user_api="openmp").limit(limits=1)
+    """Both limits end with the thread."""
+    openmp_limit(1)
     parallel_config(backend="sequential")
 
 
+_lock = threading.Lock()
+_blas_limit = ExitStack()
+_blas_users = 0
+
+
 @contextmanager
-def _one_blas_thread() -> Iterator[None]:
-    """BLAS has one limit for the whole process, so the last job to end lifts it."""
+def blas_limit(threads: int) -> Iterator[None]:
+    """BLAS has one limit for the whole process: the first job sets it, and the last lifts it."""
     global _blas_users
     with _lock:
         if not _blas_users:
             blas = _libraries(len(sys.modules)).select(user_api="blas")
-            _blas_limit.enter_context(blas.limit(limits=1))
+            _blas_limit.enter_context(blas.limit(limits=threads))
         _blas_users += 1
     try:
         yield
@@ -75,3 +83,21 @@ def _one_blas_thread() -> Iterator[None]:
             _blas_users -= 1
             if not _blas_users:
                 _blas_limit.close()
+
+
+@contextmanager
+def gathered_warnings() -> Iterator[None]:
+    """Keep the user's warning filters out of the threads' reach, and apply them afterwards.
+
+    scikit-learn rewrites the filters around each tree, so threads garble them, and it then warns
+    of that. Only the main thread may guard them, or the guards would undo each other.
+    """
+    if threading.current_thread() is not threading.main_thread():
+        yield
+        return
+    with warnings.catch_warnings(record=True) as caught:
+        warnings.simplefilter("always")
+        yield
+    for text, found in {str(found.message): found for found in caught}.items():
+        if "sklearn.utils.parallel.delayed" not in text:
+            warnings.warn_explicit(found.message, found.category, found.filename, found.lineno)

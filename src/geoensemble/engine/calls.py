@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from geoensemble.engine.columns import as_matrix, float_dtype, in_parts
+from geoensemble.engine.columns import float_dtype, in_parts
 from geoensemble.engine.description import (
     KNOWN_LIBRARIES,
     classes_of,
@@ -21,7 +21,7 @@ from geoensemble.engine.plan import Call, Categories, Columns
 from geoensemble.errors import ModelError
 
 # Bounds the memory of models whose working arrays are far wider than their input.
-ROWS_A_CALL = 1 << 16
+ROWS_A_CALL = 1 << 15
 _one_at_a_time = threading.RLock()
 
 
@@ -72,10 +72,8 @@ def table_for(
     names = feature_names(estimator)
     holds_text = any(column.dtype.kind not in "biuf" for column in columns)
     if not categories and not holds_text:
-        matrix = as_matrix(columns).T
-        if names is None:
-            return np.ascontiguousarray(matrix)
-        return pd.DataFrame(matrix, columns=names, copy=False)
+        matrix = np.array(columns, float_dtype(columns)).T  # a copy, which the estimator may change
+        return matrix if names is None else pd.DataFrame(matrix, columns=names, copy=False)
     frame = pd.DataFrame(
         {
             position: _series(column, categories.get(position))

@@ -10,7 +10,7 @@ import pandas as pd
 
 from geoensemble.engine.calls import call
 from geoensemble.engine.columns import as_matrix, in_parts
-from geoensemble.engine.combining import combine
+from geoensemble.engine.combining import combine, median
 from geoensemble.engine.links import LINKS
 from geoensemble.engine.plan import (
     Arithmetic,
@@ -23,6 +23,7 @@ from geoensemble.engine.plan import (
     Kernel,
     Linear,
     Link,
+    Median,
     Neighbours,
     Network,
     Node,
@@ -36,7 +37,7 @@ from geoensemble.engine.plan import (
 from geoensemble.errors import ModelError
 
 Function: TypeAlias = Callable[[Columns], Columns]
-ROWS_IN_CACHE = 1 << 15
+ROWS_IN_CACHE = 1 << 14
 
 
 def run(node: Node, columns: Columns) -> Columns:
@@ -69,6 +70,8 @@ def prepare(node: Node, *, exact: bool = False) -> Function:
             return lambda columns: np.interp(as_matrix(columns), node.x, node.y)
         case Arithmetic():
             return partial(_calculate, node)
+        case Median():
+            return lambda columns: median(as_matrix(columns), node.weights)[None]
         case Link():
             return lambda columns: LINKS[node.name](as_matrix(columns))
         case Select():

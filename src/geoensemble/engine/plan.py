@@ -118,6 +118,13 @@ class Arithmetic:
 
 
 @dataclass(frozen=True, eq=False)
+class Median:
+    """The median of each row's columns, weighted as in `Combine`."""
+
+    weights: np.ndarray | None
+
+
+@dataclass(frozen=True, eq=False)
 class Link:
     """A fixed function, named in `links.LINKS`, such as "softmax" or "argmax"."""
 
@@ -176,11 +183,8 @@ class Call:
     categories: Categories = field(default_factory=dict)
 
 
-Compiled: TypeAlias = Trees | SymmetricTrees | Network | Kernel | Neighbours
-"""The nodes that need the compiler."""
-Node: TypeAlias = (
-    Compiled | Linear | Curve | Arithmetic | Link | Select | Encode | Combine | Chain | Call
-)
+Learned: TypeAlias = Trees | SymmetricTrees | Linear | Network | Kernel | Neighbours | Curve
+Node: TypeAlias = Learned | Arithmetic | Median | Link | Select | Encode | Combine | Chain | Call
 
 
 def chain(*steps: Node) -> Chain:

@@ -14,6 +14,7 @@ from geoensemble.engine.plan import (
     Combine,
     Linear,
     Link,
+    Median,
     Network,
     Node,
     Select,
@@ -94,8 +95,7 @@ def _simplify_combine(node: Combine) -> list[Node]:
         output=np.arange(len(trees), dtype=np.int32),
         base=np.zeros(len(trees)),
     )
-    picks = tuple(Select(np.array([position])) for position in range(len(trees)))
-    return [apart, replace(node, members=picks)]
+    return [apart, Median(node.weights)] if node.how == "median" else [apart]
 
 
 def join_trees(parts: Sequence[Trees]) -> Trees:

@@ -8,6 +8,7 @@ from geoensemble.engine.plan import (
     Encode,
     Kernel,
     Linear,
+    Median,
     Neighbours,
     Network,
     Node,
@@ -49,6 +50,8 @@ def _measure(node: Node, width: int) -> tuple[int, int]:
             return len(node.bias), 8 * len(node.bias)
         case Neighbours():
             return node.values.shape[1], 16 * width + 8 * node.values.shape[1] + 16
+        case Median():
+            return 1, 8 * width
         case Select():
             return len(node.positions), 0
         case Encode():

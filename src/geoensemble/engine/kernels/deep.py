@@ -5,7 +5,7 @@ Several trees are walked at once, level by level, which keeps the processor busy
 for memory. A leaf that is a whole vote for one class is counted without a look-up.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numba.cpython.unsafe.numbers import trailing_zeros
@@ -50,7 +50,7 @@ from geoensemble.engine.kernels.vectors import (
 )
 from geoensemble.engine.plan import Columns, Trees
 
-SEAT_BITS = 2
+SEAT_BITS = 3
 TOGETHER = 1 << SEAT_BITS  # trees walked at once, each in a seat of its own
 LEVEL = 2 * TOGETHER * PACKET  # room for one level's masks, empty ones included
 PLANES = PACKET.bit_length()
@@ -72,7 +72,8 @@ class Forest(NamedTuple):
 class Scratch(NamedTuple):
     table: np.ndarray
     masks: np.ndarray  # of two levels
-    entries: np.ndarray  # a link and its mask's row: for two levels of splits, then for leaves
+    links: np.ndarray  # where each of those masks has arrived
+    used: np.ndarray  # a bit for each mask that holds a pixel: at a split, and at a leaf
     ballots: np.ndarray  # a mask for each seat and class
     votes: np.ndarray  # (classes, PACKET)
     planes: np.ndarray  # for each seat its planes, then the pixels without a number yet
@@ -125,7 +126,8 @@ class DeepWalk:
         scratch = Scratch(
             self.conditions.new_table(),
             masks(2 * LEVEL),
-            np.empty((3 * LEVEL, 2), np.int32),
+            np.empty(2 * LEVEL, np.int32),
+            np.empty((2, 2 * LEVEL // 64), np.uint64),
             masks(TOGETHER * forest.n_classes),
             aligned(forest.n_classes * PACKET, np.uint16).reshape(-1, PACKET),
             masks(TOGETHER * (PLANES + 1)),
@@ -208,50 +210,64 @@ def _place_leaves(children: np.ndarray, pending: np.ndarray, places: np.ndarray)
 
 
 @inlined
-def _descend(splits: np.ndarray, scratch: Scratch, here: int, end: int) -> tuple[int, int, int]:
-    """Pass one level's masks on. The entry of an empty mask is written too, then overwritten."""
-    table, queue, entries = scratch.table, scratch.masks, scratch.entries
+def _descend(splits: np.ndarray, scratch: Scratch, here: int, end: int) -> tuple[int, int]:
+    """Pass one level's masks on, and give the rows of the next.
+
+    Nothing is stored at a place that depends on the pixels, so no split waits for another.
+    """
+    table, queue, links, used = scratch.table, scratch.masks, scratch.links, scratch.used
     row = there = LEVEL - here
-    next_split, next_leaf = there, 2 * LEVEL
-    for entry in range(here, end):
-        split = np.uint32(entries[np.uint64(entry), 0])
-        present = read_mask(queue, entries[np.uint64(entry), 1])
-        high, low = splits[split, 0], splits[split, 1]
-        left = read_mask(table, high) | (read_mask(table, high + 1) & read_mask(table, low))
-        going = present & left
-        for side in range(2):
-            link, used = splits[split, 2 + side], anybody(going)
-            is_leaf = np.int64(link) >> 63  # all bits set, or none
-            prefetch(splits, 4 * (link & ~is_leaf))
-            write_mask(queue, row, going)
-            slot = np.uint64(next_split ^ (next_split ^ next_leaf) & is_leaf)
-            entries[slot, 0], entries[slot, 1] = link, row
-            next_leaf += used & is_leaf
-            next_split += used & ~is_leaf
-            going, row = going ^ present, row + 1
-    return there, next_split, next_leaf
+    at_splits = at_leaves = 0
+    for word in range(here >> 6, end + 63 >> 6):
+        waiting = np.int64(used[0, np.uint64(word)])
+        while waiting:
+            entry = np.uint64(64 * word + trailing_zeros(waiting))
+            waiting &= waiting - 1
+            split, present = np.uint32(links[entry]), read_mask(queue, entry)
+            high, low = splits[split, 0], splits[split, 1]
+            left = read_mask(table, high) | (read_mask(table, high + 1) & read_mask(table, low))
+            going = present & left
+            if not row & 63:
+                at_splits = at_leaves = 0
+            for side in range(2):
+                link, bit = splits[split, 2 + side], anybody(going) << (row & 63)
+                is_leaf = np.int64(link) >> 63  # all bits set, or none
+                prefetch(splits, 4 * (link & ~is_leaf))
+                write_mask(queue, row, going)
+                links[np.uint64(row)] = link
+                at_splits, at_leaves = at_splits | bit & ~is_leaf, at_leaves | bit & is_leaf
+                going, row = going ^ present, row + 1
+            last = np.uint64(row - 1 >> 6)
+            used[0, last], used[1, last] = at_splits, at_leaves
+    return there, row
 
 
 @inlined
-def _arrive(values: np.ndarray, scratch: Scratch, end: int) -> None:
-    """Note the leaves that the last level reached."""
-    planes = scratch.planes
-    for entry in range(2 * LEVEL, end):
-        code = ~scratch.entries[np.uint64(entry), 0]
-        arrived = read_mask(scratch.masks, scratch.entries[np.uint64(entry), 1])
-        seat, what = np.uint32(code & TOGETHER - 1), code >> SEAT_BITS + 1
-        if code & TOGETHER:
-            row = what * TOGETHER + seat
-            write_mask(scratch.ballots, row, read_mask(scratch.ballots, row) | arrived)
-        else:
-            number, first = scratch.n_reached[seat], seat * (PLANES + 1)
-            scratch.reached[seat, np.uint64(number)] = what
-            scratch.n_reached[seat] = number + 1
-            prefetch(values, what * values.shape[1])
-            rest = read_mask(planes, first + PLANES) ^ arrived
-            write_mask(planes, first + PLANES, rest)
-            row = first + trailing_zeros(number + 1)
-            write_mask(planes, row, read_mask(planes, row) ^ rest)
+def _arrive(values: np.ndarray, scratch: Scratch, here: int, end: int) -> None:
+    """Note the leaves that a level reached."""
+    for word in range(here >> 6, end + 63 >> 6):
+        waiting = np.int64(scratch.used[1, np.uint64(word)])
+        while waiting:
+            entry = np.uint64(64 * word + trailing_zeros(waiting))
+            waiting &= waiting - 1
+            _note_leaf(values, scratch, ~scratch.links[entry], read_mask(scratch.masks, entry))
+
+
+@inlined
+def _note_leaf(values: np.ndarray, scratch: Scratch, code: int, arrived: Any) -> None:
+    seat, what = np.uint32(code & TOGETHER - 1), code >> SEAT_BITS + 1
+    if code & TOGETHER:
+        row = what * TOGETHER + seat
+        write_mask(scratch.ballots, row, read_mask(scratch.ballots, row) | arrived)
+        return
+    planes, number, first = scratch.planes, scratch.n_reached[seat], seat * (PLANES + 1)
+    scratch.reached[seat, np.uint64(number)] = what
+    scratch.n_reached[seat] = number + 1
+    prefetch(values, what * values.shape[1])
+    rest = read_mask(planes, first + PLANES) ^ arrived
+    write_mask(planes, first + PLANES, rest)
+    row = first + trailing_zeros(number + 1)
+    write_mask(planes, row, read_mask(planes, row) ^ rest)
 
 
 @inlined
@@ -322,16 +338,13 @@ def _walk(
                     break
             seats = min(TOGETHER, n_trees - first)
             for seat in range(seats):
-                scratch.entries[seat, 0], scratch.entries[seat, 1] = (
-                    forest.roots[first + seat],
-                    seat,
-                )
+                scratch.links[seat] = forest.roots[first + seat]
                 write_mask(scratch.masks, seat, read_mask(scratch.open_pixels, 0))
                 write_mask(scratch.planes, seat * (PLANES + 1) + PLANES, everybody())
-            here, end = 0, seats
+            here, end, scratch.used[0, 0] = 0, seats, (1 << seats) - 1
             while end > here:
-                here, end, last_leaf = _descend(forest.splits, scratch, here, end)
-                _arrive(forest.values, scratch, last_leaf)
+                here, end = _descend(forest.splits, scratch, here, end)
+                _arrive(forest.values, scratch, here, end)
             _count_votes(scratch)
             for seat in range(seats):
                 if scratch.n_reached[seat]:

@@ -21,7 +21,7 @@ PACKET = 2048
 WORDS = PACKET // 64
 AVX512 = "+avx512bw" in cpu_target.target_context.codegen().magic_tuple()[2]
 
-# The 16-bit lanes that x86 can interleave in one instruction, and so the order that `permute` gives.
+# The 16-bit lanes that x86 can interleave in one instruction, and the order that follows.
 _UNPACKED = [[n for n in range(32) if n & 4 == side] for side in (0, 4)]
 PERMUTED = np.array([2 * n + odd for odd in (0, 1) for chosen in _UNPACKED for n in chosen])
 
