@@ -116,9 +116,9 @@ def as_mostly_nodata(folder, bands):
 
 TERRAIN, CUBE = tiled("ecuador_landslides/ta.tif", 380), tiled("indian_pines/cube.tif", 145)
 CASES = {
-    "RBF SVM": Case(scaled(SVC()), side=512, one_thread=True),
-    "RBF SVR": Case(scaled(SVR(C=1000)), side=512, one_thread=True),
-    "Linear SVM": Case(scaled(SVC(kernel="linear")), side=512, one_thread=True),
+    "RBF SVM": Case(scaled(SVC()), side=384, one_thread=True),
+    "RBF SVR": Case(scaled(SVR(C=1000)), side=384, one_thread=True),
+    "Linear SVM": Case(scaled(SVC(kernel="linear")), side=384, one_thread=True),
     "Calibrated SVM, probabilities": Case(
         scaled(CalibratedClassifierCV(SVC(), ensemble=False)),
         side=512,
