@@ -164,9 +164,10 @@ def test_categories_match_by_value(soils, same, model):
 
 def test_lightgbm_with_codes_in_an_array(soils, same):
     X, y = soils
-    array = X[["height", "soil"]].to_numpy(float)
+    array = X[["height", "soil"]].to_numpy(float, copy=True)
+    array[array[:, 1] == 11, 1] = 0
     model = lgb(0, min_data_per_group=5).fit(array, y, categorical_feature=[1])
-    array[:400, 1] = np.resize([-1, 0, 11.5, 312, 5000, np.nan], 400)
+    array[:400, 1] = np.resize([-1, -0.5, 0, 11.5, 312, 5000, np.nan], 400)
     same(model, array)
 
 

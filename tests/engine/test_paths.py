@@ -5,19 +5,26 @@ import subprocess
 import sys
 from dataclasses import replace
 
+import lightgbm
 import numpy as np
 import pandas as pd
 import pytest
+from catboost import CatBoostRegressor
+from lightgbm import LGBMRegressor
 from sklearn.compose import make_column_transformer
 from sklearn.ensemble import GradientBoostingRegressor, RandomForestRegressor, VotingRegressor
+from sklearn.feature_selection import RFE
+from sklearn.gaussian_process import GaussianProcessRegressor
 from sklearn.isotonic import IsotonicRegression
 from sklearn.kernel_ridge import KernelRidge
 from sklearn.linear_model import Ridge
+from sklearn.neighbors import KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import FunctionTransformer, OneHotEncoder, PowerTransformer
 from xgboost import XGBClassifier, XGBRegressor
 
 import geoensemble as ge
+from geoensemble.engine.kernels import binning
 from geoensemble.engine.readers import sklearn_trees
 
 
@@ -47,11 +54,11 @@ def test_nor_does_a_patched_instance(task, same):
 
 
 def test_only_the_unknown_member_is_left_to_its_library(holds):
-    members = [("forest", RandomForestRegressor(5)), ("kernel", KernelRidge(kernel="rbf"))]
+    members = [("forest", RandomForestRegressor(5)), ("kernel", GaussianProcessRegressor(alpha=1))]
     assert holds(VotingRegressor(members), "library", n_classes=0).splitlines() == [
         "VotingRegressor -> engine",
         "  forest: RandomForestRegressor -> engine",
-        "  kernel: KernelRidge -> library, as the engine has no reader for its class",
+        "  kernel: GaussianProcessRegressor -> library, as the engine has no reader for its class",
     ]
 
 
@@ -132,6 +139,61 @@ def test_an_accelerated_model_can_be_pickled(task):
     X, y = task(n_classes=0, rows=600)
     fast = ge.accelerate(RandomForestRegressor(3).fit(X, y))
     np.testing.assert_array_equal(fast.predict(X), pickle.loads(pickle.dumps(fast)).predict(X))
+
+
+def test_a_fault_that_shows_only_in_the_whole_is_caught(holds, monkeypatch):
+    monkeypatch.setattr(binning, "_look_up", lambda values, table, found: found.fill(0))
+    assert "differ" in holds(RandomForestRegressor(5), "library", n_classes=0, dtype="uint16")
+
+
+class Nearer(KNeighborsRegressor):
+    def kneighbors(self, X, **options):
+        return super().kneighbors(X, 1, **options)
+
+
+def test_a_subclass_that_finds_other_neighbours(holds):
+    assert "overrides" in holds(Nearer(), "library", n_classes=0)
+
+
+def test_recursive_elimination(holds):
+    holds(RFE(RandomForestRegressor(5), n_features_to_select=2), n_classes=0)
+
+
+@pytest.mark.parametrize("dtype", [">u2", ">i2", ">f4"])
+def test_big_endian_arrays(task, same, dtype):
+    X, y = task(n_classes=0, rows=600, dtype="uint8")
+    same(RandomForestRegressor(5).fit(X, y), X.astype(dtype))
+
+
+def test_tables_that_only_the_library_can_judge(task, soils):
+    X, y = task(n_classes=0, rows=600, missing=True)
+    codes = soils[0][["height", "soil"]]
+    quiet = {"iterations": 9, "verbose": 0, "allow_writing_files": False}
+    large = np.random.default_rng(0).integers(2**26, 2**26 + 99, (600, 1), "int32")
+    for model, table in [
+        (RandomForestRegressor(5).fit(X, y), pd.DataFrame(X).astype(object)),
+        (CatBoostRegressor(**quiet).fit(pd.DataFrame(X), y), pd.DataFrame(X)[[3, 2, 1, 0]]),
+        (
+            XGBRegressor(enable_categorical=True).fit(codes, soils[1]),
+            np.c_[codes.height, codes.soil.cat.codes],
+        ),
+        (LGBMRegressor(verbose=-1).fit(large.astype(float), large[:, 0] % 99), large),
+    ]:
+        np.testing.assert_allclose(
+            ge.accelerate(model).predict(table), model.predict(table), rtol=1e-5
+        )
+
+
+def test_a_step_that_needs_integers(task, same):
+    X, y = task(n_classes=0, rows=600, dtype="uint16")
+    same(make_pipeline(FunctionTransformer(lambda X: X >> 4), Ridge()).fit(X, y), X, "library")
+
+
+def test_a_bare_lightgbm_booster_under_an_alias_of_its_objective(task):
+    X, y = task(rows=600)
+    options = {"objective": "softmax", "num_class": 3, "verbose": -1}
+    booster = lightgbm.train(options, lightgbm.Dataset(X, y), 5)
+    np.testing.assert_array_equal(ge.accelerate(booster).predict(X), booster.predict(X).argmax(1))
 
 
 LAZY = """

@@ -157,7 +157,7 @@ def test_linear_models(holds, model, count):
         preprocessing.MaxAbsScaler(),
         SelectKBest(f_regression, k=2),
     ],
-    ids=str,
+    ids=lambda step: type(step).__name__,
 )
 def test_transformers_round_as_their_library_does(task, same, step, dtype):
     X, y = task(dtype=dtype, n_classes=0, rows=700)

@@ -8,6 +8,7 @@ from catboost import CatBoostClassifier, CatBoostRegressor
 from lightgbm import LGBMRegressor
 from sklearn.base import BaseEstimator, RegressorMixin, clone
 from sklearn.cluster import KMeans
+from sklearn.compose import TransformedTargetRegressor
 from sklearn.ensemble import IsolationForest, RandomForestClassifier, RandomForestRegressor
 from sklearn.linear_model import Ridge, RidgeClassifier
 from sklearn.mixture import GaussianMixture
@@ -158,6 +159,30 @@ def test_an_unseen_code_is_nodata_and_counted(write, model):
     np.testing.assert_array_equal(result.read().mask, codes[0] == 42)
     np.testing.assert_array_equal(result.read()[codes[0] != 42] > 50, codes[codes != 42] == 90)
     assert result.unseen == {"soil": {42: (codes == 42).sum()}}
+
+
+@pytest.mark.parametrize("as_category", [False, True])
+@pytest.mark.parametrize(
+    "booster",
+    [XGBRegressor(enable_categorical=True), LGBMRegressor(verbose=-1)],
+    ids=["xgb", "lgb"],
+)
+def test_a_wrapped_booster_gets_codes_as_in_training(write, booster, as_category):
+    codes = np.repeat([10, 20, 30], 200 * 40).astype("uint8").reshape(1, 600, 40)
+    stack = ge.RasterStack({"soil": write("soil.tif", codes)}, categorical=["soil"])
+    X = stack.to_frame()[::50]
+    model = TransformedTargetRegressor(booster).fit(
+        X if as_category else X.astype(int), X.soil.astype(float)
+    )
+    np.testing.assert_allclose(
+        ge.predict_map(model, stack, memory="1MB").read(), codes[0], atol=0.1
+    )
+
+
+def test_k_means_that_was_fitted_in_float64(scene, X):
+    model = KMeans(3, random_state=0).fit(X.astype(float))
+    found = ge.predict_map(model, scene).read().compressed()
+    np.testing.assert_array_equal(found, model.predict(scene.to_frame().astype(float)))
 
 
 def test_a_scene_of_nothing(write, forest, scene):

@@ -4,13 +4,21 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from pandas.api.types import infer_dtype
 from sklearn.utils.metaestimators import available_if
 
 from geoensemble.engine.boosters import as_estimator
 from geoensemble.engine.columns import columns_of
-from geoensemble.engine.description import classes_of, feature_count, matching_columns
+from geoensemble.engine.description import (
+    classes_of,
+    comes_from,
+    feature_count,
+    matching_columns,
+    several_class_sets,
+)
 from geoensemble.engine.plan import Columns, Method
 from geoensemble.engine.predictor import Inputs, Predictor
+from geoensemble.engine.readers.catalogue import wants_categories
 from geoensemble.engine.reading import offers_plan
 from geoensemble.engine.tables import inputs_of, predict_columns
 from geoensemble.threads import thread_count
@@ -42,6 +50,7 @@ class Accelerated:
     def __init__(self, model: Any, threads: int) -> None:
         self.model, self._threads = model, threads
         self._classes = classes_of(model)
+        self._wants_categories = wants_categories(model)
         self._predictors: dict[object, Predictor] = {}
         self._last: Predictor | None = None
         if self._classes is not None:
@@ -75,7 +84,7 @@ class Accelerated:
         table = self._table(X)
         columns = columns_of(table) if table is not None else []
         if table is None or len(table) < FEW_ROWS or _holds_infinity(columns):
-            return np.asarray(getattr(self.model, method)(X if table is None else table))
+            return self._own(method, X if table is None else table)
         dtypes = table.dtypes if isinstance(table, pd.DataFrame) else []
         categories = {
             position: np.asarray(dtype.categories)
@@ -89,20 +98,41 @@ class Accelerated:
         if key not in self._predictors:
             self._predictors[key] = Predictor(self.model, inputs)
         self._last = self._predictors[key]
+        if not self._last.uses_engine:
+            return self._own(method, table)
         found = predict_columns(self._last, columns, method, self._threads)
         if method == "predict" and self._classes is not None:
             return self._classes[found[:, 0].astype(np.intp)]
         return found
 
+    def _own(self, method: Method, X: Any) -> np.ndarray:
+        found = getattr(self.model, method)(X)
+        if self._classes is not None and method == "predict" and np.size(found) > len(found):
+            raise several_class_sets(self.model, np.shape(found)[1])
+        return np.asarray(found)
+
     def _table(self, X: Any) -> pd.DataFrame | np.ndarray | None:
         """The features in the model's order, or None for what only the library can judge."""
         if isinstance(X, pd.DataFrame):
-            positions = matching_columns(self.model, list(map(str, X.columns)), "the table")
-            return X.iloc[:, positions]
-        if isinstance(X, np.ndarray) and X.ndim == 2 and X.dtype.kind in "biuf":
-            fits = X.shape[1] == feature_count(self.model) and not np.ma.isMaskedArray(X)
-            return X if fits else None
-        return None
+            names = list(X.columns)
+            if not all(isinstance(name, str) for name in names) and names != list(
+                range(len(names))
+            ):
+                return None
+            table = X.iloc[:, matching_columns(self.model, list(map(str, names)), "the table")]
+            mixed = (
+                infer_dtype(column) != "string"
+                for _, column in table.items()
+                if column.dtype == object
+            )
+            return None if any(mixed) else table
+        if not isinstance(X, np.ndarray) or np.ma.isMaskedArray(X) or X.dtype.kind not in "biuf":
+            return None
+        # In an array, a booster takes a category's position for the category.
+        if X.shape[1:] != (feature_count(self.model),) or self._wants_categories:
+            return None
+        is_narrowed = X.dtype.kind != "f" and X.itemsize > 2 and comes_from(self.model, "lightgbm")
+        return X.astype(np.float32) if is_narrowed else np.asarray(X)
 
 
 def _holds_infinity(columns: Columns) -> bool:

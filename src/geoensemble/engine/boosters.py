@@ -1,14 +1,13 @@
 """Bare boosters, as `xgboost.train` and its like return them, seen as fitted estimators."""
 
 import json
+import re
 from typing import Any
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
-from sklearn.exceptions import NotFittedError
-from sklearn.utils.validation import check_is_fitted
 
-from geoensemble.engine.description import KNOWN_LIBRARIES, comes_from, library_of
+from geoensemble.engine.description import comes_from, is_fitted
 from geoensemble.errors import ModelError
 
 
@@ -18,11 +17,11 @@ def as_estimator(model: Any) -> Any:
     if name == "Booster" and comes_from(model, "xgboost"):
         return _wrap_xgboost(model)
     if name == "Booster" and comes_from(model, "lightgbm"):
-        has_classes = str(model.params.get("objective")).startswith(("binary", "multiclass"))
+        has_classes = re.search("\nobjective=(binary|multiclass)", model.model_to_string(1))
         return (LightGBMClasses if has_classes else LightGBMValues)(model)
     if isinstance(model, type) or not hasattr(model, "predict"):
         raise ModelError(f"{model!r} is not a fitted estimator with a predict method. Pass one.")
-    if not _is_fitted(model):
+    if not is_fitted(model):
         raise ModelError(f"The {name} is not fitted. Call its fit(samples.X, samples.y) first.")
     if name == "CatBoost" and comes_from(model, "catboost"):
         import catboost
@@ -31,17 +30,6 @@ def as_estimator(model: Any) -> Any:
             model.copy()
         )
     return model
-
-
-def _is_fitted(model: Any) -> bool:
-    if comes_from(model, "catboost"):
-        return bool(model.is_fitted())
-    try:
-        if isinstance(model, BaseEstimator) and library_of(type(model)) in KNOWN_LIBRARIES:
-            check_is_fitted(model)
-    except NotFittedError:
-        return False
-    return True
 
 
 def _wrap_xgboost(booster: Any) -> Any:

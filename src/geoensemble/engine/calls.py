@@ -72,7 +72,9 @@ def table_for(
     names = feature_names(estimator)
     holds_text = any(column.dtype.kind not in "biuf" for column in columns)
     if not categories and not holds_text:
-        matrix = np.array(columns, float_dtype(columns)).T  # a copy, which the estimator may change
+        # k-means takes only the dtype that it was trained in.
+        dtype = getattr(getattr(estimator, "cluster_centers_", None), "dtype", float_dtype(columns))
+        matrix = np.array(columns, dtype).T  # a copy, which the estimator may change
         return matrix if names is None else pd.DataFrame(matrix, columns=names, copy=False)
     frame = pd.DataFrame(
         {

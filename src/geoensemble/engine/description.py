@@ -4,10 +4,13 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from sklearn.exceptions import NotFittedError
+from sklearn.utils.validation import check_is_fitted
 
 from geoensemble.errors import BandError, ModelError
 
-KNOWN_LIBRARIES = {"sklearn", "xgboost", "lightgbm", "catboost", "geoensemble"}
+BOOSTER_LIBRARIES = ("xgboost", "lightgbm", "catboost")
+KNOWN_LIBRARIES = {"sklearn", "geoensemble", *BOOSTER_LIBRARIES}
 
 
 def library_of(kind: type) -> str:
@@ -26,6 +29,18 @@ def parts_of(model: Any) -> list[Any]:
     """The model, and all the estimators among its options, however deep."""
     options = model.get_params() if hasattr(model, "get_params") else {}
     return [model, *(part for part in options.values() if hasattr(part, "fit"))]
+
+
+def is_fitted(model: Any) -> bool:
+    """False only where that is certain: an unknown class need not follow the conventions."""
+    if comes_from(model, "catboost"):
+        return bool(model.is_fitted())
+    try:
+        if hasattr(model, "fit") and library_of(type(model)) in KNOWN_LIBRARIES:
+            check_is_fitted(model)
+    except NotFittedError:
+        return False
+    return True
 
 
 def _inner(model: Any, step: int) -> Any:

@@ -42,6 +42,7 @@ class Trees:
     # which tells for each code whether it goes left. Any other value counts as the last code.
     category_set: np.ndarray | None = None
     category_left: np.ndarray | None = None
+    truncates: bool = False  # whether values between -1 and 0 are the code 0
 
 
 @dataclass(frozen=True, eq=False)

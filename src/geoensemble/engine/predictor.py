@@ -44,15 +44,22 @@ class Predictor:
     def __init__(self, model: Any, inputs: Inputs) -> None:
         self._model, self._inputs = model, inputs
         # One check of the whole is cheap. Only if it fails is each part checked alone.
-        reader = EngineReader()
-        self.plan = _simplified(reader(model, inputs.categories).after(inputs.first))
-        try:
-            if any(route.reason is None for route in reader.routes):
-                _check(model, self.plan, inputs)
-        except Unsupported:
-            reader = EngineReader(partial(_check_part, inputs))
+        for reader in EngineReader(), EngineReader(partial(_check_part, inputs)):
             self.plan = _simplified(reader(model, inputs.categories).after(inputs.first))
-        self.routes: list[Route] = reader.routes
+            self.routes: list[Route] = reader.routes
+            try:
+                if self.uses_engine:
+                    _check(model, self.plan, inputs)
+                return
+            except Unsupported as error:
+                failure = error
+        if not isinstance(failure, _Refused):
+            self.plan = read_without_engine(model, inputs.categories).after(inputs.first)
+            self.routes = [self.routes[0]._replace(reason=str(failure))]
+
+    @property
+    def uses_engine(self) -> bool:
+        return self.routes[0].reason is None
 
     def explain(self) -> str:
         """Which path each part of the model takes, and why."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -101,5 +102,7 @@ def _simplify_combine(node: Combine) -> list[Node]:
 def join_trees(parts: Sequence[Trees]) -> Trees:
     """The sum of trees that have the same outputs and no splits by category."""
     arrays = "n_splits", "feature", "threshold", "missing_left", "children", "values", "output"
-    joined = (np.concatenate([getattr(part, name) for part in parts]) for name in arrays)
-    return Trees(*joined, base=np.sum([part.base for part in parts], axis=0))  # type: ignore[misc]
+    joined: dict[str, Any] = {
+        name: np.concatenate([getattr(part, name) for part in parts]) for name in arrays
+    }
+    return Trees(**joined, base=np.sum([part.base for part in parts], axis=0))

@@ -9,6 +9,7 @@ from geoensemble.engine.boosters import as_estimator
 from geoensemble.engine.description import classes_of, last_step
 from geoensemble.engine.plan import Columns, Method
 from geoensemble.engine.predictor import Inputs, Predictor, prepare_methods
+from geoensemble.engine.readers.catalogue import wants_categories
 from geoensemble.engine.sizing import bytes_per_row
 from geoensemble.errors import ModelError
 from geoensemble.mapping.budget import parse_memory
@@ -77,6 +78,8 @@ def predict_map(
     # samples.X holds categories as int64, which makes scikit-learn compute in float64.
     dtypes = [np.dtype(np.int64) if band.is_categorical else band.dtype for band in stack.bands]
     categories = {at: np.empty(0) for at, band in enumerate(stack.bands) if band.is_categorical}
+    if categories and not wants_categories(model):  # then codes are plain numbers to it
+        categories = {}
     predictor = Predictor(model, Inputs(tuple(dtypes), categories))
     codes = KnownCodes(model, predictor.plan, stack)
 

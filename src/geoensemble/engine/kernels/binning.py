@@ -54,7 +54,7 @@ class Lane:
 def lane_dtype(column: np.dtype, thresholds: np.dtype) -> np.dtype:
     """The dtype in which a column is binned: its own if that is short enough for a table."""
     if column.kind in "iu" and column.itemsize <= 2:
-        return column
+        return column.newbyteorder("=")
     return np.dtype(np.float32) if column == np.float32 else thresholds
 
 

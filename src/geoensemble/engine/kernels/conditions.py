@@ -113,6 +113,8 @@ class _Builder:
         members = np.column_stack([left[:, -1], left, trees.missing_left[splits]])
         codes = np.arange(left.shape[1], dtype=dtype if dtype.kind == "f" else np.float64)
         cuts = np.append(np.nextafter(codes, -1), codes.dtype.type(np.inf))
+        if isinstance(trees, Trees) and trees.truncates:
+            cuts[0] = -1
         self.lanes.append(Lane(feature, dtype, cuts, missing_left=False))
         first = self.add_field(0, len(cuts).bit_length(), len(cuts) + 1)
         distinct, which = np.unique(members, axis=0, return_inverse=True)

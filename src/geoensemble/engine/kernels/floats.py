@@ -33,6 +33,16 @@ def larger(_: Any, a: Any, b: Any) -> Any:
 
 
 @intrinsic
+def where_below(_: Any, a: Any, b: Any, then: Any, otherwise: Any) -> Any:
+    """Lane by lane, `then if a < b else otherwise`."""
+
+    def emit(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        return builder.select(builder.fcmp_ordered("<", *args[:2]), *args[2:])
+
+    return a(a, a, a, a), emit
+
+
+@intrinsic
 def below(_: Any, a: Any, b: Any) -> Any:
     """The word with a bit for each lane in which `a < b`."""
 

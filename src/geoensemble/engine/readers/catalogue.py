@@ -1,12 +1,12 @@
 """Which reader reads which class. Readers are imported on first use, and import no booster."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import cache
 from importlib import import_module
 from typing import Any, TypeAlias
 
-from geoensemble.engine.description import comes_from, library_of
+from geoensemble.engine.description import BOOSTER_LIBRARIES, comes_from, is_fitted, library_of
 from geoensemble.engine.plan import Categories, Plan, Read
 from geoensemble.engine.readers.common import Unsupported, require
 
@@ -66,6 +66,7 @@ _READER_OF_CLASS = {
 _PREDICTING = (
     "predict",
     "decision_function",
+    "kneighbors",
     "transform",
     "validate_X",
     "_check_X",
@@ -103,8 +104,25 @@ def _predicting_methods(kind: type) -> list[str]:
 
 def native_categories(estimator: Any) -> Categories | None:
     """The columns that a booster wants as pandas categories. None for other estimators."""
-    for library in ("xgboost", "lightgbm", "catboost"):
+    for library in BOOSTER_LIBRARIES:
         if comes_from(estimator, library):
             with suppress(Unsupported):
                 return _imported(f"{library}.native_categories")(estimator)
     return None
+
+
+def wants_categories(model: Any) -> bool:
+    """Whether some booster in the model, however deep, was trained on pandas categories."""
+    return any(native_categories(part) != {} for part in _fitted_boosters(model, set()))
+
+
+def _fitted_boosters(item: Any, seen: set[int]) -> Iterator[Any]:
+    if isinstance(item, list | tuple):
+        for part in item:
+            yield from _fitted_boosters(part, seen)
+    elif hasattr(item, "__dict__") and hasattr(item, "predict") | hasattr(item, "predict_proba"):
+        if any(comes_from(item, library) for library in BOOSTER_LIBRARIES):
+            yield from [item] * is_fitted(item)
+        elif id(item) not in seen and not hasattr(item, "tree_"):
+            seen.add(id(item))
+            yield from _fitted_boosters(list(vars(item).values()), seen)

@@ -93,7 +93,7 @@ def _count_within(sizes: np.ndarray) -> np.ndarray:
 
 def category_sets(
     n_splits: int, members: dict[int, np.ndarray], members_go_left: bool
-) -> tuple[np.ndarray, np.ndarray] | tuple[None, None]:
+) -> tuple[np.ndarray | None, np.ndarray | None]:
     """A `Trees`' two arrays of categories, from the member codes of some splits."""
     if not members:
         return None, None

@@ -94,6 +94,7 @@ def _trees(text: str, n_outputs: int) -> list[Node]:
     missing_left = np.where(missing_type > 0, decision & DEFAULT_LEFT > 0, threshold >= 0)
     threshold[(threshold >= 0) & (threshold < ZERO)] = ZERO
     threshold[(threshold < 0) & (threshold >= -ZERO)] = np.nextafter(-ZERO, -1)
+    sets = category_sets(len(decision), members, members_go_left=True)
     trees = Trees(
         n_splits,
         _numbers(text, "split_feature", np.int32),
@@ -103,7 +104,8 @@ def _trees(text: str, n_outputs: int) -> list[Node]:
         _numbers(text, "leaf_value", np.float64)[:, None],
         np.arange(len(n_splits), dtype=np.int32) % n_outputs,
         np.zeros(n_outputs),
-        *category_sets(len(decision), members, members_go_left=True),
+        *sets,
+        truncates=True,
     )
     if not (missing_type == ZERO_IS_MISSING).any():
         return [trees]

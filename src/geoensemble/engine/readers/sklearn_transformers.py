@@ -8,6 +8,7 @@ import pandas as pd
 from geoensemble.engine.plan import (
     Arithmetic,
     Categories,
+    Chain,
     Encode,
     Linear,
     Link,
@@ -55,7 +56,12 @@ def read_imputer(model: Any, read: Read, categories: Categories) -> Plan:
 
 
 def read_selector(model: Any, read: Read, categories: Categories) -> Plan:
-    return transforms(Select(model.get_support(indices=True)))
+    kept = Select(model.get_support(indices=True))
+    if not hasattr(model, "predict"):
+        return transforms(kept)
+    final = read(model.estimator_)  # recursive elimination predicts too
+    heads = {method: final.node(method) for method in final.heads}
+    return Plan(kept, {**heads, "transform": Chain()})
 
 
 def read_identity(model: Any, read: Read, categories: Categories) -> Plan:

@@ -94,6 +94,7 @@ def read_xgboost(model: Any, read: Read, categories: Categories) -> Plan:
     n_outputs = max(int(settings["num_class"]), int(settings["num_target"]))
     base = np.zeros(n_outputs, np.float32) + np.float32(json.loads(settings["base_score"]))
     if link:
+        require(base.min() > 0 and (link == "exp" or base.max() < 1), "it knows one outcome")
         base = np.log(base) if link == "exp" else -np.log(1 / base - 1)
 
     steps: list[Node] = []
