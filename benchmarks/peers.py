@@ -19,6 +19,10 @@ def library(model):
 def onedal(model, folder):
     from daal4py.mb import convert_model
 
+    if library(model) == "sklearn":
+        import treelite
+
+        return convert_model(treelite.sklearn.import_model(model)).predict
     return convert_model(model).predict
 
 
@@ -37,13 +41,16 @@ def tl2cgen(model, folder):
     predictor = tl2cgen.Predictor(path, nthread=CORES)
 
     def predict(X):
-        scores = predictor.predict(tl2cgen.DMatrix(X, dtype=dtype)).reshape(len(X), -1)
+        scores = predictor.predict(
+            tl2cgen.DMatrix(X.astype(dtype, copy=False), dtype=dtype)
+        ).reshape(len(X), -1)
         return scores.argmax(axis=1) if is_classifier(model) else scores
 
     return predict
 
 
 def onnx_runtime(model, folder):
+    import onnx
     import onnxmltools
     import onnxruntime
     import skl2onnx
@@ -58,7 +65,8 @@ def onnx_runtime(model, folder):
     elif library(model) == "lightgbm":
         graph = onnxmltools.convert_lightgbm(model, initial_types=inputs, zipmap=False)
     else:
-        graph = onnxmltools.convert_catboost(model)
+        model.save_model(folder / "model.onnx", format="onnx")
+        graph = onnx.load(folder / "model.onnx")
     onnxruntime.set_default_logger_severity(3)
     session = onnxruntime.InferenceSession(graph.SerializeToString())
     first_input, first_output = session.get_inputs()[0].name, session.get_outputs()[0].name

@@ -42,7 +42,7 @@ class Predictor:
     """Runs a model's methods on columns, in the engine as far as it agrees with the library."""
 
     def __init__(self, model: Any, inputs: Inputs) -> None:
-        self._model, self._inputs = model, inputs
+        self._model, self.inputs = model, inputs
         # One check of the whole is cheap. Only if it fails is each part checked alone.
         for reader in EngineReader(), EngineReader(partial(_check_part, inputs)):
             self.plan = _simplified(reader(model, inputs.categories).after(inputs.first))
@@ -69,7 +69,7 @@ class Predictor:
         """How many values a regressor predicts for a row."""
         if isinstance(count := getattr(last_step(self._model), "n_outputs_", None), int):
             return count
-        inputs = self._inputs
+        inputs = self.inputs
         rows = take_rows(
             probe_rows(self.plan.body, inputs.dtypes, False, inputs.categories), slice(2)
         )

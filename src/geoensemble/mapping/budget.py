@@ -36,15 +36,17 @@ class Budget:
     """How a job is cut up."""
 
     windows: list[Window]  # each is read at once
-    batch: int  # pixels computed at once
     threads: int
+    working: int  # bytes that each thread may compute with
     cache: int  # bytes for GDAL's blocks
 
+    def batch(self, working_bytes: int) -> int:
+        """How many pixels to compute at once, if each needs so many bytes."""
+        return min(MOST_ROWS, max(self.working // max(working_bytes, 1), LEAST_BATCH))
 
-def divide(
-    stack: RasterStack, memory: int, threads: int, *, stored_bytes: int, working_bytes: int
-) -> Budget:
-    """Cut up a job that holds and works with so many bytes a pixel, beside the bands.
+
+def divide(stack: RasterStack, memory: int, threads: int, stored_bytes: int) -> Budget:
+    """Cut up a job whose outputs hold so many bytes a pixel.
 
     A quarter of the memory is GDAL's cache. Windows and their computation share the rest evenly.
     """
@@ -59,8 +61,7 @@ def divide(
         for top in range(0, height, rows)
         for left in range(0, width, columns)
     ]
-    batch = min(MOST_ROWS, max(share // (threads * max(working_bytes, 1)), LEAST_BATCH))
-    return Budget(windows, batch, min(threads, len(windows)), memory // 4)
+    return Budget(windows, min(threads, len(windows)), share // threads, memory // 4)
 
 
 def _window_shape(stack: RasterStack, most: int, threads: int) -> tuple[int, int]:

@@ -14,6 +14,7 @@ from geoensemble.engine.sizing import bytes_per_row
 from geoensemble.errors import ModelError
 from geoensemble.mapping.budget import parse_memory
 from geoensemble.mapping.features import KnownCodes, select_features
+from geoensemble.mapping.feed import Feed
 from geoensemble.mapping.progress import Progress
 from geoensemble.mapping.runner import Output, Path, PixelJob, run_windows
 from geoensemble.raster.layout import Layout
@@ -75,16 +76,37 @@ def predict_map(
     """
     model, threads, budget = as_estimator(model), thread_count(n_jobs), parse_memory(memory)
     stack = select_features(model, stack if isinstance(stack, RasterStack) else RasterStack(stack))
+    stored = _stored_bytes(model, probabilities)
+    with Feed(stack, threads=threads, memory=budget, stored_bytes=stored) as feed:
+        predictor = _predictor(model, stack)
+        codes = KnownCodes(model, predictor.plan, stack)
+        products = [_main_product(model, predictor, path)]
+        products += _share_products(model, predictor, probabilities, confidence)
+        job = _job(predictor, products, codes)
+        result, *_ = run_windows(job, feed, progress=progress, overwrite=overwrite, cog=cog)
+    result.route, result.unseen = predictor.explain(), codes.report()
+    return result
+
+
+def _stored_bytes(model: Any, probabilities: Path | None) -> int:
+    """About what a pixel takes in all outputs, as far as that is known before the model is read."""
+    classes = classes_of(model)
+    if classes is None:
+        return 4 * getattr(last_step(model), "n_outputs_", 2)
+    return 6 + 4 * len(classes) * (probabilities is not None)
+
+
+def _predictor(model: Any, stack: RasterStack) -> Predictor:
     # samples.X holds categories as int64, which makes scikit-learn compute in float64.
     dtypes = [np.dtype(np.int64) if band.is_categorical else band.dtype for band in stack.bands]
     categories = {at: np.empty(0) for at, band in enumerate(stack.bands) if band.is_categorical}
     if categories and not wants_categories(model):  # then codes are plain numbers to it
         categories = {}
-    predictor = Predictor(model, Inputs(tuple(dtypes), categories))
-    codes = KnownCodes(model, predictor.plan, stack)
+    return Predictor(model, Inputs(tuple(dtypes), categories))
 
-    products = [_main_product(model, predictor, path)]
-    products += _share_products(model, predictor, probabilities, confidence)
+
+def _job(predictor: Predictor, products: list[Product], codes: KnownCodes) -> PixelJob:
+    dtypes = predictor.inputs.dtypes
     methods: list[Method] = ["predict", "predict_proba"] if products[1:] else ["predict"]
     answer = prepare_methods(predictor.plan, methods)
 
@@ -92,18 +114,13 @@ def predict_map(
         answers = answer([b.astype(d, copy=False) for b, d in zip(bands, dtypes, strict=True)])
         return [extract(answers) for _, extract in products]
 
-    job = PixelJob(
+    return PixelJob(
         [output for output, _ in products],
         compute,
         codes.usable,
         max(bytes_per_row(predictor.plan.node(method), len(dtypes)) for method in methods),
         predictor.is_thread_safe,
     )
-    result, *_ = run_windows(
-        job, stack, threads=threads, memory=budget, progress=progress, overwrite=overwrite, cog=cog
-    )
-    result.route, result.unseen = predictor.explain(), codes.report()
-    return result
 
 
 def _main_product(model: Any, predictor: Predictor, path: Path | None) -> Product:

@@ -7,20 +7,17 @@ from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
-from queue import SimpleQueue
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
 from rasterio.windows import Window
 
 from geoensemble.errors import OptionError
-from geoensemble.mapping.budget import Budget, divide
+from geoensemble.mapping.feed import Feed
 from geoensemble.mapping.progress import Progress, progress_bar
-from geoensemble.raster.gdal import bounded_cache
 from geoensemble.raster.layout import Layout
 from geoensemble.raster.map import Map
-from geoensemble.raster.reader import Block, Reader
-from geoensemble.raster.stack import RasterStack
+from geoensemble.raster.reader import Block
 from geoensemble.raster.writer import MapWriter
 from geoensemble.threads import worker_pool
 
@@ -48,20 +45,12 @@ class PixelJob:
 
 
 def run_windows(
-    job: PixelJob,
-    stack: RasterStack,
-    *,
-    threads: int,
-    memory: int,
-    progress: Progress,
-    overwrite: bool,
-    cog: bool,
+    job: PixelJob, feed: Feed, *, progress: Progress, overwrite: bool, cog: bool
 ) -> list[Map]:
     """Make the job's maps. None is published before all are written and verified."""
-    stored = sum(len(layout.band_names) * layout.dtype.itemsize for _, layout in job.outputs)
-    budget = divide(stack, memory, threads, stored_bytes=stored, working_bytes=job.working_bytes)
+    stack = feed.stack
     writers = [
-        MapWriter(path, stack, layout, overwrite=overwrite, cog=cog, threads=threads)
+        MapWriter(path, stack, layout, overwrite=overwrite, cog=cog, threads=feed.budget.threads)
         for path, layout in job.outputs
     ]
     paths = [writer.path for writer in writers if writer.path is not None]
@@ -69,10 +58,9 @@ def run_windows(
         raise OptionError(f"Two maps would be written to '{twice[0]}'. Give each its own path.")
     with ExitStack() as resources:
         bar = resources.enter_context(progress_bar(progress, stack.shape[1] * stack.shape[2]))
-        resources.enter_context(bounded_cache(budget.cache))
         for writer in writers:
             resources.enter_context(writer)
-        with closing(_compute_windows(job, stack, budget)) as results:
+        with closing(_compute_windows(job, feed)) as results:
             for window, arrays in results:
                 for writer, array in zip(writers, arrays, strict=True):
                     writer.write(window, array)
@@ -83,24 +71,18 @@ def run_windows(
 
 
 def _compute_windows(
-    job: PixelJob, stack: RasterStack, budget: Budget
+    job: PixelJob, feed: Feed
 ) -> Generator[tuple[Window, list[np.ndarray]], None, None]:
     """Results in the windows' order. Threads run only a little ahead of the caller."""
-    readers: SimpleQueue[Reader] = SimpleQueue()
-    stopped = threading.Event()
+    budget, stopped = feed.budget, threading.Event()
+    batch = budget.batch(job.working_bytes)
+    feed.end_head_start()
 
     def work(window: Window) -> tuple[Window, list[np.ndarray]]:
-        reader = readers.get()
-        try:
-            block = reader.read(window)
-        finally:
-            readers.put(reader)
-        return window, _compute_block(job, block, budget.batch, stopped)
+        return window, _compute_block(job, feed.read(window), batch, stopped)
 
     with ExitStack() as resources:
-        for _ in range(budget.threads):
-            readers.put(resources.enter_context(stack.open_reader()))
-        limit = job.is_thread_safe and (budget.threads > 1 or len(budget.windows) > 1)
+        limit = job.is_thread_safe and len(budget.windows) > 1
         pool = resources.enter_context(worker_pool(budget.threads, limit_libraries=limit))
         resources.callback(stopped.set)
         pending: deque[Future[tuple[Window, list[np.ndarray]]]] = deque()

@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
-from queue import SimpleQueue
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -14,7 +13,7 @@ from geoensemble.errors import BandError
 from geoensemble.raster.bands import Band
 from geoensemble.raster.gdal import bounded_cache
 from geoensemble.raster.grid import TILE, overlap, tiles_touching
-from geoensemble.raster.reader import Reader
+from geoensemble.raster.reader import ReaderPool
 from geoensemble.raster.runs import places_in_runs, run_starts
 
 if TYPE_CHECKING:
@@ -44,25 +43,19 @@ def gather(
     rows, columns = np.divmod(pixels, stack.grid.width)
     valid = np.empty(len(pixels), bool)
     values = [np.empty(len(pixels), dtype) for dtype in stack.dtypes] if keep_values else []
-    readers: SimpleQueue[Reader] = SimpleQueue()
+    readers = ReaderPool(stack.open_reader)
 
     def read(batch: np.ndarray) -> None:
         row, column = rows[batch], columns[batch]
         top, left = int(row.min()), int(column.min())
         window = Window(left, top, int(column.max()) + 1 - left, int(row.max()) + 1 - top)
-        reader = readers.get()
-        try:
-            block = reader.read(window)
-        finally:
-            readers.put(reader)
+        block = readers.read(window)
         within = (row - top) * window.width + (column - left)
         valid[batch] = block.valid.take(within)
         for gathered, band in zip(values, block.bands, strict=False):
             gathered[batch] = band.take(within)
 
-    with bounded_cache(), ExitStack() as cleanup:
-        for _ in range(threads):
-            readers.put(cleanup.enter_context(stack.open_reader()))
+    with bounded_cache(), readers, ExitStack() as cleanup:
         pool = ThreadPoolExecutor(threads)
         cleanup.callback(pool.shutdown, cancel_futures=True)
         list(pool.map(read, _batches(stack, rows, columns)))

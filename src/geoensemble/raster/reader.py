@@ -1,6 +1,7 @@
 """The window reader. Sampling and mapping both use it, so a pixel has one set of features."""
 
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import cached_property, partial
 from typing import Any, Protocol, Self
@@ -200,6 +201,25 @@ class Reader:
                 f"Reading {source.title} failed near row {window.row_off}, column "
                 f"{window.col_off}: {root_cause(error)}. Check that it is whole and within reach."
             ) from error
+
+
+class ReaderPool(ExitStack):
+    """Reads for many threads at once, with as many readers as that takes. Leaving closes them."""
+
+    def __init__(self, open_reader: Callable[[], Reader]) -> None:
+        super().__init__()
+        self._open_reader = open_reader
+        self._idle: list[Reader] = []
+
+    def read(self, window: Window) -> Block:
+        try:
+            reader = self._idle.pop()
+        except IndexError:
+            reader = self.enter_context(self._open_reader())
+        try:
+            return reader.read(window)
+        finally:
+            self._idle.append(reader)
 
 
 def _group(bands: Iterable[Band], key: Callable[[Band], Any]) -> dict[Any, list[Band]]:
