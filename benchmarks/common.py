@@ -1,5 +1,6 @@
 """The scene, "the script" and the clock that all benchmarks share."""
 
+import copy
 import os
 import statistics
 import sys
@@ -52,6 +53,16 @@ def training_set(scene, rows=10_000, n_classes=8, features=None):
     X = features.reshape(len(features), -1)[:, chosen].T.astype(np.float32, order="C")
     held_out = scene[11:].reshape(2, -1)[:, chosen].T.astype(np.float32)
     return X, KMeans(n_classes, n_init=1, random_state=0).fit_predict(held_out), held_out[:, 0]
+
+
+def backend_of(model, n_jobs):
+    """The plain fitted estimator inside one of ours, set to use so many threads."""
+    backend = copy.deepcopy(getattr(model, "estimator_", model))
+    return backend.set_params(n_jobs=n_jobs) if hasattr(backend, "n_jobs") else backend
+
+
+def plain_members(stack, n_jobs):
+    return [(name, backend_of(member, n_jobs)) for name, member in stack.named_estimators_.items()]
 
 
 def seconds(call, *, most=7, patience=4.0):

@@ -49,19 +49,15 @@ def report_fitting(X, y):
         **{"AdaBoost": 50, "GradientBoosting": 10, "CatBoost": 100},
     }.items():
         model = getattr(ge, f"{family}Classifier")(n_estimators=rounds, random_state=0).fit(X, y)
-        backend = clone(model.estimator_)
+        backend = clone(common.backend_of(model, n_jobs=-1))
         fits = (lambda m=m: m.fit(X, y) for m in (model, backend))
         report(family, *in_turns(*fits))
 
     stack = ge.StackingClassifier(random_state=0).fit(X, y)
-    members = [(n, clone(getattr(m, "estimator_", m))) for n, m in stack.named_estimators_.items()]
-    rivals = []
-    for outer, inner in (None, -1), (-1, 1):
-        own = [
-            (n, clone(m).set_params(n_jobs=inner) if hasattr(m, "n_jobs") else m)
-            for n, m in members
-        ]
-        rivals.append(ensemble.StackingClassifier(own, n_jobs=outer))
+    rivals = [
+        ensemble.StackingClassifier(common.plain_members(stack, n_jobs=inner), n_jobs=outer)
+        for outer, inner in ((None, -1), (-1, 1))
+    ]
     own, *theirs = in_turns(*(lambda m=m: m.fit(X, y) for m in (stack, *rivals)), rounds=2)
     report("Stacking, against scikit-learn's best `n_jobs`", own, min(theirs))
 
@@ -71,9 +67,10 @@ def report_tables(X, y, pixels):
         "Forest on a table", "Library's seconds", "× by `accelerate`", "× by our `predict`"
     )
     ours = ge.RandomForestClassifier(n_estimators=100, random_state=0).fit(X, y)
+    forest = common.backend_of(ours, n_jobs=-1)
     for size in 100, 5000, 60_000, 1_000_000:
-        rows, fast = pixels[:size], ge.accelerate(ours.estimator_)
-        calls = (lambda m=m, rows=rows: m.predict(rows) for m in (ours.estimator_, fast, ours))
+        rows, fast = pixels[:size], ge.accelerate(forest)
+        calls = (lambda m=m, rows=rows: m.predict(rows) for m in (forest, fast, ours))
         library, *others = in_turns(*calls, rounds=3)
         common.print_row(
             f"{size:,} rows", f"{library:.3f}", *(f"{library / t:.1f}" for t in others)

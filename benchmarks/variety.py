@@ -121,7 +121,7 @@ CASES = {
     "Linear SVM": Case(scaled(SVC(kernel="linear")), side=384, one_thread=True),
     "Calibrated SVM, probabilities": Case(
         scaled(CalibratedClassifierCV(SVC(), ensemble=False)),
-        side=512,
+        side=384,
         one_thread=True,
         probabilities=True,
     ),
@@ -208,7 +208,7 @@ def on_all_cores(predict):
 
 def sklearn_stack(stack, X, y):
     """scikit-learn's stack of the same fitted members."""
-    members = [(n, getattr(m, "estimator_", m)) for n, m in stack.named_estimators_.items()]
+    members = common.plain_members(stack, n_jobs=-1)
     kind = ensemble.StackingClassifier if is_classifier(stack) else ensemble.StackingRegressor
     return kind(members, cv="prefit").fit(X, y)
 

@@ -119,6 +119,7 @@ def _job(predictor: Predictor, products: list[Product], codes: KnownCodes) -> Pi
         compute,
         codes.usable,
         max(bytes_per_row(predictor.plan.node(method), len(dtypes)) for method in methods),
+        256 if any(route.reason for route in predictor.routes) else 2048,
         predictor.is_thread_safe,
     )
 

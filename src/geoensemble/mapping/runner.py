@@ -1,12 +1,13 @@
 """The window runner: read, compute and write a raster, on threads and in bounded memory."""
 
 import os
-import threading
+import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from math import ceil
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -22,6 +23,8 @@ from geoensemble.raster.writer import MapWriter
 from geoensemble.threads import worker_pool
 
 Path: TypeAlias = str | os.PathLike[str]
+SECONDS_A_BATCH = 0.6
+LEAST_BATCH = 256
 
 
 class Output(NamedTuple):
@@ -40,6 +43,8 @@ class PixelJob:
     """Which pixels of a block to compute. The others are nodata."""
     working_bytes: int
     """The memory that `compute` needs for one pixel."""
+    first_batch: int
+    """So few pixels that `compute` is surely quick for them."""
     is_thread_safe: bool = True
     """False if threads compute in turn, so that the libraries should keep their own threads."""
 
@@ -74,17 +79,17 @@ def _compute_windows(
     job: PixelJob, feed: Feed
 ) -> Generator[tuple[Window, list[np.ndarray]], None, None]:
     """Results in the windows' order. Threads run only a little ahead of the caller."""
-    budget, stopped = feed.budget, threading.Event()
-    batch = budget.batch(job.working_bytes)
+    budget = feed.budget
+    pace = _Pace(job.first_batch, budget.batch(job.working_bytes))
     feed.end_head_start()
 
     def work(window: Window) -> tuple[Window, list[np.ndarray]]:
-        return window, _compute_block(job, feed.read(window), batch, stopped)
+        return window, _compute_block(job, feed.read(window), pace)
 
     with ExitStack() as resources:
         limit = job.is_thread_safe and len(budget.windows) > 1
         pool = resources.enter_context(worker_pool(budget.threads, limit_libraries=limit))
-        resources.callback(stopped.set)
+        resources.callback(pace.stop)
         pending: deque[Future[tuple[Window, list[np.ndarray]]]] = deque()
         for window in budget.windows:
             pending.append(pool.submit(work, window))
@@ -94,29 +99,39 @@ def _compute_windows(
             yield pending.popleft().result()
 
 
-def _compute_block(
-    job: PixelJob, block: Block, batch: int, stopped: threading.Event
-) -> list[np.ndarray]:
+class _Pace:
+    """Sizes batches to take a moment each. A kernel cannot be interrupted, but Ctrl-C must work."""
+
+    def __init__(self, first: int, most: int) -> None:
+        self._size, self._most, self._stopped = min(first, most), most, False
+
+    def stop(self) -> None:
+        self._stopped = True
+
+    def batches(self, usable: np.ndarray) -> Iterator[slice | np.ndarray]:
+        """The usable pixels: as slices, which copy nothing, if those are all."""
+        positions = None if usable.all() else np.flatnonzero(usable)
+        start, count = 0, len(usable if positions is None else positions)
+        while start < count and not self._stopped:
+            size = ceil((count - start) / ceil((count - start) / self._size))
+            part, begun = slice(start, start + size), time.perf_counter()
+            yield part if positions is None else positions[part]
+            affordable = int(size * SECONDS_A_BATCH / (time.perf_counter() - begun))
+            # A few pixels at a window's end say little of what more would cost.
+            if affordable < size or affordable > self._size:
+                self._size = min(max(affordable, LEAST_BATCH), self._most)
+            start += size
+
+
+def _compute_block(job: PixelJob, block: Block, pace: _Pace) -> list[np.ndarray]:
     usable = job.usable(block)
     arrays = [
         np.full((len(layout.band_names), usable.size), layout.nodata, layout.dtype)
         for _, layout in job.outputs
     ]
-    for pixels in _batches(usable.ravel(), batch):
-        if stopped.is_set():
-            break
+    for pixels in pace.batches(usable.ravel()):
         results = job.compute([band.ravel()[pixels] for band in block.bands])
         for array, result in zip(arrays, results, strict=True):
             for row, values in zip(array, result, strict=True):
                 row[pixels] = values
     return [array.reshape(-1, *usable.shape) for array in arrays]
-
-
-def _batches(usable: np.ndarray, most: int) -> Iterator[slice | np.ndarray]:
-    """Even batches of the usable pixels: slices, which copy nothing, if those are all."""
-    positions = None if usable.all() else np.flatnonzero(usable)
-    count = len(usable if positions is None else positions)
-    n_batches = -(-count // most)
-    for number in range(n_batches):
-        part = slice(number * count // n_batches, (number + 1) * count // n_batches)
-        yield part if positions is None else positions[part]
