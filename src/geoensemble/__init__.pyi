@@ -26,6 +26,7 @@ from .errors import FoldError as FoldError
 from .errors import GeoensembleError as GeoensembleError
 from .errors import GeoensembleWarning as GeoensembleWarning
 from .errors import LabelError as LabelError
+from .errors import LimitError as LimitError
 from .errors import ModelError as ModelError
 from .errors import OptionError as OptionError
 from .errors import OverwriteError as OverwriteError

@@ -37,6 +37,10 @@ class ModelError(GeoensembleError, ValueError):
     """A model cannot give what was asked of it."""
 
 
+class LimitError(GeoensembleError, ValueError):
+    """The input is past a stated limit, such as the size of an array in memory."""
+
+
 class WriteError(GeoensembleError, OSError):
     """A map cannot be written. Whatever was at its path is intact."""
 

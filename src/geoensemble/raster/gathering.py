@@ -11,6 +11,7 @@ from rasterio.windows import Window
 
 from geoensemble.errors import BandError
 from geoensemble.raster.bands import Band
+from geoensemble.raster.block import Block
 from geoensemble.raster.gdal import bounded_cache
 from geoensemble.raster.grid import TILE, overlap, tiles_touching
 from geoensemble.raster.reader import ReaderPool
@@ -22,44 +23,57 @@ if TYPE_CHECKING:
 _VALUES_AT_ONCE = 2**22
 
 
-def valid_pixels(stack: "RasterStack") -> tuple[np.ndarray, list[np.ndarray]]:
-    """All pixels that miss no band, row by row, and each band's values there."""
+def valid_pixels(
+    stack: "RasterStack", allow_missing: bool = False
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """All valid pixels, row by row, and each band's values there. See `gather`."""
     whole, pixels, parts = stack.grid.window, [], []
     with bounded_cache(), stack.open_reader() as reader:
         for strip in tiles_touching(whole, max(TILE, stack.block_shape[0]), whole.width):
             block = reader.read(overlap(strip, whole))
-            pixels.append(np.flatnonzero(block.valid) + strip.row_off * whole.width)
-            parts.append([band[block.valid] for band in block.bands])
+            valid, bands = _usable(block, allow_missing)
+            pixels.append(np.flatnonzero(valid) + strip.row_off * whole.width)
+            parts.append([band[valid] for band in bands])
     return np.concatenate(pixels), [np.concatenate(band) for band in zip(*parts, strict=True)]
 
 
 def gather(
-    stack: "RasterStack", pixels: np.ndarray, threads: int, *, keep_values: bool = True
+    stack: "RasterStack",
+    pixels: np.ndarray,
+    threads: int,
+    *,
+    keep_values: bool = True,
+    allow_missing: bool = False,
 ) -> tuple[np.ndarray, list[np.ndarray]]:
     """Which of the pixels miss no band, and each band's values at all of them.
 
+    With `allow_missing` one band is enough, and values are floats with NaN for missing.
     Each block that holds a pixel is read once, and no other.
     """
     rows, columns = np.divmod(pixels, stack.grid.width)
     valid = np.empty(len(pixels), bool)
-    values = [np.empty(len(pixels), dtype) for dtype in stack.dtypes] if keep_values else []
+    dtypes = [band.feature_dtype if allow_missing else band.dtype for band in stack.bands]
+    values = [np.empty(len(pixels), dtype) for dtype in dtypes] if keep_values else []
     readers = ReaderPool(stack.open_reader)
 
     def read(batch: np.ndarray) -> None:
         row, column = rows[batch], columns[batch]
         top, left = int(row.min()), int(column.min())
         window = Window(left, top, int(column.max()) + 1 - left, int(row.max()) + 1 - top)
-        block = readers.read(window)
-        within = (row - top) * window.width + (column - left)
-        valid[batch] = block.valid.take(within)
-        for gathered, band in zip(values, block.bands, strict=False):
-            gathered[batch] = band.take(within)
+        block = readers.read(window).take((row - top) * window.width + (column - left))
+        valid[batch], bands = _usable(block, allow_missing)
+        for gathered, band in zip(values, bands, strict=False):
+            gathered[batch] = band
 
     with bounded_cache(), readers, ExitStack() as cleanup:
         pool = ThreadPoolExecutor(threads)
         cleanup.callback(pool.shutdown, cancel_futures=True)
         list(pool.map(read, _batches(stack, rows, columns)))
     return valid, values
+
+
+def _usable(block: Block, allow_missing: bool) -> tuple[np.ndarray, list[np.ndarray]]:
+    return (block.partly_valid, block.filled()) if allow_missing else (block.valid, block.bands)
 
 
 def _batches(stack: "RasterStack", rows: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
@@ -79,6 +93,7 @@ def _batches(stack: "RasterStack", rows: np.ndarray, columns: np.ndarray) -> Ite
 def feature_table(
     bands: Sequence[Band], values: Sequence[np.ndarray], index: pd.Index
 ) -> pd.DataFrame:
+    """A column a band. NaN stays missing, in categorical bands too."""
     columns = {
         band.name: _as_codes(band, column)
         if band.is_categorical
@@ -89,9 +104,14 @@ def feature_table(
 
 
 def _as_codes(band: Band, values: np.ndarray) -> pd.Categorical:
-    if values.dtype.kind == "f" and (fractions := values[values % 1 != 0]).size:
+    is_missing = np.isnan(values)
+    present = values[~is_missing]
+    if values.dtype.kind == "f" and (fractions := present[present % 1 != 0]).size:
         raise BandError(
             f"Band {band.name!r} is categorical, but holds {fractions[0]:g}, which is not a whole "
             "number. Leave it out of categorical=, or use a copy that was never interpolated."
         )
-    return pd.Categorical(values.astype(np.int64))
+    known = pd.Categorical(present.astype(np.int64))
+    codes = np.full(len(values), -1, known.codes.dtype)
+    codes[~is_missing] = known.codes
+    return pd.Categorical.from_codes(codes, dtype=known.dtype)

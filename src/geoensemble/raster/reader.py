@@ -2,8 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, Protocol, Self
 
 import numpy as np
@@ -13,6 +12,7 @@ from rasterio.windows import Window
 from geoensemble.errors import OptionError, SourceError
 from geoensemble.raster.alignment import Alignment, Layer, blank_layers
 from geoensemble.raster.bands import Band
+from geoensemble.raster.block import Block
 from geoensemble.raster.gdal import GDAL_ERRORS, root_cause
 from geoensemble.raster.grid import Grid, overlap
 from geoensemble.raster.missing import FillRules, either, unless_empty
@@ -21,33 +21,6 @@ from geoensemble.raster.sources import Source
 
 class Area(Protocol):
     def outside(self, window: Window) -> np.ndarray | None: ...
-
-
-@dataclass(frozen=True)
-class Block:
-    """One window of a stack. Masks may be shared between bands: do not write to them."""
-
-    bands: list[np.ndarray]
-    """C-contiguous, in `RasterStack.dtypes`. A missing pixel may hold any value."""
-    missing: list[np.ndarray | None]
-    """Where each band is missing, or None if nowhere."""
-
-    @cached_property
-    def valid(self) -> np.ndarray:
-        """Where no band is missing."""
-        valid = np.ones(self.bands[0].shape, bool)
-        for mask in {id(mask): mask for mask in self.missing if mask is not None}.values():
-            valid &= ~mask
-        return valid
-
-    def to_floats(self, part: Any = ...) -> np.ndarray:
-        """(bands, rows, columns), with NaN for missing; `part` indexes rows and columns."""
-        dtype = np.result_type(np.float32, *{band.dtype for band in self.bands})
-        floats = np.array([band[part] for band in self.bands], dtype)
-        for values, missing in zip(floats, self.missing, strict=True):
-            if missing is not None:
-                values[missing[part]] = np.nan
-        return floats
 
 
 class Reader:

@@ -170,9 +170,9 @@ class RasterStack:
         with self.open_reader() as reader:
             return reader.read(window).to_floats()
 
-    def to_frame(self) -> pd.DataFrame:
+    def to_frame(self, allow_missing: bool = False) -> pd.DataFrame:
         """The features of all pixels that miss no band, indexed by row and column."""
-        pixels, values = valid_pixels(self)
+        pixels, values = valid_pixels(self, allow_missing)
         index = pd.MultiIndex.from_arrays(divmod(pixels, self.grid.width), names=["row", "column"])
         return feature_table(self.bands, values, index)
 

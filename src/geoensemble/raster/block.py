@@ -1,0 +1,65 @@
+"""One window of a stack, as the reader gives it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Block:
+    """Masks may be shared between bands: do not write to them."""
+
+    bands: list[np.ndarray]
+    """C-contiguous, in `RasterStack.dtypes`. A missing pixel may hold any value."""
+    missing: list[np.ndarray | None]
+    """Where each band is missing, or None if nowhere."""
+
+    @cached_property
+    def valid(self) -> np.ndarray:
+        """Where no band is missing."""
+        valid = np.ones(self.bands[0].shape, bool)
+        for mask in self._distinct_masks():
+            valid &= ~mask
+        return valid
+
+    @cached_property
+    def partly_valid(self) -> np.ndarray:
+        """Where some band is present."""
+        if any(mask is None for mask in self.missing):
+            return np.ones(self.bands[0].shape, bool)
+        present = np.zeros(self.bands[0].shape, bool)
+        for mask in self._distinct_masks():
+            present |= ~mask
+        return present
+
+    def filled(self) -> list[np.ndarray]:
+        """Each band in its `feature_dtype`, with NaN where it is missing."""
+        filled = []
+        for band, missing in zip(self.bands, self.missing, strict=True):
+            floats = band.astype(np.result_type(np.float32, band.dtype), copy=missing is not None)
+            if missing is not None:
+                floats[missing] = np.nan
+            filled.append(floats)
+        return filled
+
+    def take(self, pixels: np.ndarray) -> "Block":
+        """Some pixels, by flat index, as a block of one dimension."""
+        taken = {id(mask): mask.take(pixels) for mask in self._distinct_masks()}
+        return Block(
+            [band.take(pixels) for band in self.bands],
+            [taken.get(id(mask)) for mask in self.missing],
+        )
+
+    def to_floats(self, part: Any = ...) -> np.ndarray:
+        """(bands, rows, columns), with NaN for missing; `part` indexes rows and columns."""
+        dtype = np.result_type(np.float32, *{band.dtype for band in self.bands})
+        floats = np.array([band[part] for band in self.bands], dtype)
+        for values, missing in zip(floats, self.missing, strict=True):
+            if missing is not None:
+                values[missing[part]] = np.nan
+        return floats
+
+    def _distinct_masks(self) -> list[np.ndarray]:
+        return list({id(mask): mask for mask in self.missing if mask is not None}.values())
