@@ -181,7 +181,7 @@ def test_unusable_band_is_named(table):
 def test_failed_refit_leaves_no_model(table):
     X, y = table
     model = ge.RandomForestClassifier(n_estimators=1).fit(X, y > 0)
-    with pytest.raises(ge.LabelError, match="continuous"):
+    with pytest.raises(ge.LimitError, match="continuous"):
         model.fit(X, y)
     with pytest.raises(NotFittedError):
         model.predict(X)

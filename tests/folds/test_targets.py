@@ -2,8 +2,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from geoensemble import FoldError, LabelError, OptionError
-from geoensemble.folds.targets import read_targets
+from geoensemble import FoldError, LabelError, LimitError, OptionError
+from geoensemble.folds.targets import MOST_CLASSES, read_targets
 from geoensemble.grouping import grouped_index
 
 X = np.zeros((4, 1))
@@ -12,7 +12,7 @@ X = np.zeros((4, 1))
 @pytest.mark.parametrize(
     ("y", "message"),
     [
-        ([0.5, 1.5, 0.5, 1.5], "Use a regressor"),
+        (["Oak", "oak ", "ash", "ash"], "differ only by case or spaces"),
         (["a", None, "b", "a"], "empty labels"),
         (pd.array([1, None, 2, 1], "Int64"), "empty labels"),
         (pd.Series([1, "b", 1, "b"]), "int and str"),
@@ -23,13 +23,6 @@ X = np.zeros((4, 1))
 def test_unusable_classes(y, message):
     with pytest.raises(LabelError, match=message):
         read_targets(X, y, classify=True)
-
-
-def test_whole_number_measurements_are_not_classes():
-    zinc = np.random.default_rng(0).integers(100, 2000, 155)
-    with pytest.raises(LabelError, match="continuous"):
-        read_targets(zinc, zinc, classify=True)
-    assert read_targets(zinc, zinc.astype(str), classify=True).width == len(set(zinc))
 
 
 def test_text_is_no_regression_target():
@@ -57,3 +50,34 @@ def test_given_groups_come_before_those_of_x_and_then_of_y():
         for features, groups in [(table, list("aabb")), (table, None), (X, None)]
     ]
     assert found == [[0, 0, 1, 1], [0, 0, 0, 1], [0, 1, 1, 1]]
+
+
+ZINC = np.random.default_rng(0).integers(100, 2000, 155)
+MEASUREMENTS = {
+    "fractions": ([0.5, 1.5] * 9, None),
+    "whole": (ZINC, None),
+    "few plots": (ZINC[:15], None),
+    "a value a polygon": (ZINC.repeat(20), np.arange(155).repeat(20)),
+    "text": (ZINC.astype(str), None),
+    "text with fractions": (pd.Series(["0,5", "1,5", "<0,1", "lost"] * 9), None),
+}
+
+
+@pytest.mark.parametrize("case", MEASUREMENTS)
+def test_measurements_are_not_classes(case):
+    y, groups = MEASUREMENTS[case]
+    with pytest.raises(LimitError, match=r"continuous.*Use a regressor"):
+        read_targets(y, y, classify=True, groups=groups)
+
+
+def test_many_classes_are_classes_if_they_repeat_or_are_declared():
+    codes = np.arange(3000) % 300
+    assert read_targets(codes, codes, classify=True, groups=np.arange(3000) // 50).width == 300
+    assert read_targets(ZINC, pd.Categorical(ZINC), classify=True).width == len(set(ZINC))
+
+
+def test_most_classes():
+    names = np.array([f"species {number}" for number in range(MOST_CLASSES + 1)])
+    assert read_targets(names[1:], names[1:], classify=True).width == MOST_CLASSES
+    with pytest.raises(LimitError, match="1,001 classes"):
+        read_targets(names, names, classify=True)

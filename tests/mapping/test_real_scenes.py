@@ -34,7 +34,7 @@ def test_amazon_s2(data, check):
 
 def test_meuse(data, check):
     scene = ge.RasterStack(sorted(data.glob("meuse/*.tif")), categorical=["ffreq", "soil"])
-    samples = scene.sample(data / "meuse/meuse.shp", target="zinc")
+    samples = scene.sample(data / "meuse/meuse.shp", target="zinc", crs=28992)
     check(ge.StackingRegressor(cv=2, random_state=0), scene, samples)
 
 

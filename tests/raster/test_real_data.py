@@ -23,7 +23,7 @@ def test_amazon_in_degrees(data):
 
 def test_meuse_without_a_crs(data):
     stack = RasterStack(sorted((data / "meuse").glob("*.tif")), categorical=["ffreq", "soil"])
-    samples = stack.sample(data / "meuse" / "meuse.shp", "zinc")
+    samples = stack.sample(data / "meuse" / "meuse.shp", "zinc", crs=28992)
     assert len(samples) + len(samples.dropped) == 155
     assert samples.X["ffreq"].cat.categories.tolist() == [1, 2, 3]
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from shapely import box
 
-from geoensemble import BandError, FoldError, LabelError, RasterStack, Samples
+from geoensemble import BandError, FoldError, LabelError, OptionError, RasterStack, Samples
 from geoensemble.grouping import carried_groups
 
 
@@ -41,6 +41,10 @@ def test_counts_that_never_repeat_are_split_as_measurements(positions, fields):
     assert len(samples.split(0.27)[1]) == 12
 
 
+def moved(fields):
+    return fields.set_geometry(fields.translate(0, -100))
+
+
 def test_one_group_cannot_be_split(samples):
     with pytest.raises(FoldError, match="1 group"):
         samples[:4].split()
@@ -54,15 +58,15 @@ def test_concat_keeps_groups_apart_and_unites_categories(positions, features, sa
     assert joined.X["column"].dtype == "category"
 
 
-def test_concat_keeps_a_polygon_whole_across_pieces_and_dates(positions, fields, samples):
+def test_concat_keeps_a_feature_whole_across_pieces_and_when_it_moves(positions, fields, samples):
     assert Samples.concat([samples[:2], samples[2:]]).groups.tolist() == samples.groups.tolist()
-    later = RasterStack(positions(), categorical="column").sample(fields, "label")
+    later = RasterStack(positions(), categorical="column").sample(moved(fields), "label")
     joined = Samples.concat([samples, later], same_labels=True)
     assert joined.groups.tolist() == samples.groups.tolist() * 2
 
 
 def test_concat_keeps_overlapping_and_parted_pieces_in_their_groups(positions, fields, samples):
-    other = RasterStack(positions(), categorical="column").sample(fields, "label")
+    other = RasterStack(positions(), categorical="column").sample(moved(fields), "label")
     saved = pickle.loads(pickle.dumps(samples[2:]))
     joined = Samples.concat([samples[:6], other, saved, samples[[0, 0]]])
     groups = samples.groups
@@ -80,3 +84,26 @@ def test_concat_refuses_other_bands_or_kinds_of_label(positions, fields, samples
     stack = RasterStack(positions(), categorical="column")
     with pytest.raises(LabelError, match="text and some with numbers"):
         Samples.concat([samples, stack.sample(fields.assign(label=1), "label")])
+
+
+@pytest.mark.parametrize(
+    ("rows", "error", "words"),
+    [
+        ("row", OptionError, r"'row' .* samples.X\[name\]"),
+        (["row", "column"], OptionError, r"samples.X\[name\]"),
+        (1.5, OptionError, "1.5"),
+        ([True, False], OptionError, "2 values for 44 rows"),
+        (44, IndexError, "no row 44"),
+    ],
+)
+def test_what_is_no_row(samples, rows, error, words):
+    with pytest.raises(error, match=words):
+        samples[rows]
+
+
+@pytest.mark.parametrize("seed", [-1, 0.5, "7"])
+def test_what_is_no_seed(positions, fields, samples, seed):
+    with pytest.raises(OptionError, match="random_state="):
+        samples.split(random_state=seed)
+    with pytest.raises(OptionError, match="random_state="):
+        RasterStack(positions()).sample(fields, "label", random_state=seed)

@@ -87,7 +87,7 @@ def test_dataframe_with_named_columns_and_a_repeated_index(positions):
     table = pd.DataFrame({"e": [15.0002] * 2, "n": 45.15325, "kind": ["1", "2"]}, index=[7, 7])
     samples = RasterStack(positions()).sample(table, "kind", x="e", y="n", crs=4326)
     assert samples.X.to_numpy().tolist() == [[2, 1]] * 2
-    assert samples.y.tolist() == ["1", "2"]
+    assert samples.y.tolist() == [1, 2]
 
 
 def test_excel(positions, tmp_path):

@@ -165,5 +165,21 @@ def test_unusable_arguments(polygons):
         ge.evaluate(TREE, samples, test=replace(samples, X=samples.X[["a", "b"]]))
     with pytest.raises(ge.LabelError, match="none of those learned"):
         ge.evaluate(TREE, samples, test=polygons(["crop", "wood"]))
-    with pytest.raises(ge.LabelError, match="Use a regressor"):
+    with pytest.raises(ge.LimitError, match="Use a regressor"):
         ge.evaluate(TREE, polygons([0.5, 1.5, 2.5]))
+
+
+@pytest.mark.parametrize("wrap", [lambda model: model, lambda model: tuned(scaled(model), cv=2)])
+def test_classes_that_pass_whole_pass_in_every_fold(polygons, wrap):
+    forest = wrap(ge.ExtraTreesClassifier(n_estimators=2))
+    codes = pd.Categorical(["1.1", "1.10", "Qa", "QA", "2.5"] * 4)
+    assert len(ge.evaluate(forest, polygons(codes), cv=2).confusion_matrix) == 5
+    assert len(ge.evaluate(forest, polygons(np.arange(160) % 40), cv=2).confusion_matrix) == 40
+
+
+def test_test_labels_in_another_case_and_a_bad_seed(polygons):
+    samples = polygons(["crop", "wood"])
+    with pytest.raises(ge.LabelError, match="'Wood' and 'wood'"):
+        ge.evaluate(TREE, samples, test=polygons(["crop", "Wood"], seed=1))
+    with pytest.raises(ge.OptionError, match="random_state=-1"):
+        ge.evaluate(TREE, samples, random_state=-1)

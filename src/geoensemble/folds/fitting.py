@@ -112,7 +112,9 @@ def _labels_for(model: Any, targets: Targets) -> tuple[Any, dict[Any, int] | Non
     # XGBoost takes only 0, 1, 2…, and CatBoost changes the type of other labels.
     if any(comes_from(part, library) for part in parts for library in ("xgboost", "catboost")):
         return np.searchsorted(present, targets.values), dict(enumerate(present))
-    return targets.labels, dict(zip(targets.classes[present], present, strict=True))
+    is_ours = any(comes_from(part, "geoensemble") for part in parts)
+    labels = targets.accepted_labels if is_ours else targets.labels
+    return labels, dict(zip(targets.classes[present], present, strict=True))
 
 
 def _in_proportion(targets: Targets, count: int) -> np.ndarray:

@@ -163,7 +163,7 @@ class BoundSplitter:
                     "an estimator with folds of its own sits inside another that hides the groups "
                     "from it, so its folds would split them. Take it out of that wrapper."
                 )
-            targets = read_targets(X, y, classify=targets.classes is not None)
+            targets = read_targets(X, y, classify=targets.classes is not None, is_checked=True)
         yield from inner_splits(self.cv, X, targets, np.random.RandomState(self.random_state))
 
     def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:

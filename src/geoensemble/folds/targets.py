@@ -9,11 +9,17 @@ import numpy as np
 import pandas as pd
 from sklearn.utils import check_array, column_or_1d
 
-from geoensemble.errors import FoldError, LabelError, OptionError
+from geoensemble.errors import FoldError, LabelError, LimitError, OptionError
 from geoensemble.grouping import carried_groups
+from geoensemble.label_text import AS_CATEGORY, has_fraction, numbers_among, refuse_twins
 
-# More numeric classes than this, with under two rows each, are whole-number measurements.
-MOST_SPARSE_CLASSES = 30
+MOST_CLASSES = 1_000
+"""In a classifier or a map. The largest legends of crops or species have a few hundred."""
+
+# More numeric classes than the first number, at more than the second a row or a group, are
+# measurements. Rare classes may well have a polygon each, so groups are judged more mildly.
+_SPARSE_IN_ROWS = [(10, 0.75), (30, 0.5)]
+_SPARSE_IN_GROUPS = [(30, 0.75)]
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +30,7 @@ class Targets:
     classes: np.ndarray | None = None
     weights: np.ndarray | None = None
     groups: np.ndarray | None = None  # whole numbers
+    are_declared: bool = False  # as classes, by the dtype `category`
 
     def __len__(self) -> int:
         return len(self.values)
@@ -31,7 +38,7 @@ class Targets:
     def __getitem__(self, rows: np.ndarray) -> Targets:
         weights = None if self.weights is None else self.weights[rows]
         groups = None if self.groups is None else self.groups[rows]
-        return Targets(self.values[rows], self.classes, weights, groups)
+        return Targets(self.values[rows], self.classes, weights, groups, self.are_declared)
 
     @property
     def labels(self) -> np.ndarray:
@@ -42,6 +49,15 @@ class Targets:
         return (self.classes.astype(str) if self.classes.dtype == object else self.classes)[
             self.values
         ]
+
+    @property
+    def accepted_labels(self) -> Any:
+        """The labels for our own estimators, which must not doubt in a fold what passed whole."""
+        if self.classes is None or not (
+            self.are_declared or len(self.classes) > min(_SPARSE_IN_ROWS)[0]
+        ):
+            return self.labels
+        return pd.Categorical.from_codes(self.values, self.classes)
 
     @property
     def units(self) -> np.ndarray:
@@ -76,16 +92,31 @@ class Targets:
 
 
 def read_targets(
-    X: Any, y: Any, *, classify: bool, sample_weight: Any = None, groups: Any = None
+    X: Any,
+    y: Any,
+    *,
+    classify: bool,
+    sample_weight: Any = None,
+    groups: Any = None,
+    is_checked: bool = False,
 ) -> Targets:
-    """Check `y`, weights and groups against `X`. Groups default to those in either's index."""
+    """Check `y`, weights and groups against `X`. Groups default to those in either's index.
+
+    `is_checked` tells that the classes are some of those that were accepted before.
+    """
     if y is None:
         raise LabelError("fitting requires y to be passed, but the target y is None.")
     values, classes = _read_classes(y) if classify else (_read_values(y), None)
     rows = X.shape[0] if hasattr(X, "shape") else len(X)
     if len(values) != rows:
         raise LabelError(f"X has {rows} rows and y has {len(values)}. Give one target a row.")
-    return Targets(values, classes, _read_weights(sample_weight, rows), read_groups(X, y, groups))
+    weights, groups = _read_weights(sample_weight, rows), read_groups(X, y, groups)
+    dtypes = y.dtypes if isinstance(y, pd.DataFrame) else [getattr(y, "dtype", None)]
+    are_declared = all(isinstance(dtype, pd.CategoricalDtype) for dtype in dtypes)
+    targets = Targets(values, classes, weights, groups, are_declared)
+    if classes is not None and not is_checked:
+        _check_classes(classes, targets)
+    return targets
 
 
 def read_groups(X: Any, y: Any, groups: Any = None) -> np.ndarray | None:
@@ -140,16 +171,47 @@ def _read_classes(y: Any) -> tuple[np.ndarray, np.ndarray]:
                 "with y.astype(str), or all whole numbers."
             )
     positions, classes = pd.factorize(labels, sort=True)
-    classes = np.asarray(classes, labels.dtype)
-    fractional = classes.dtype.kind == "f" and bool((classes % 1).any())
-    sparse = len(classes) > max(MOST_SPARSE_CLASSES, len(labels) / 2)
-    if fractional or (sparse and classes.dtype.kind in "iuf"):
-        raise LabelError(
-            f"Unknown label type: continuous. y has {len(classes)} different values from "
-            f"{classes[0]:g} to {classes[-1]:g} in {len(labels)} rows, so it holds measurements, "
-            "not classes. Use a regressor or, if they are classes, give them as text."
+    return positions, np.asarray(classes, labels.dtype)
+
+
+def _check_classes(classes: np.ndarray, targets: Targets) -> None:
+    """Refuse measurements, as numbers or as text, and classes that are spelled in two ways."""
+    is_numeric, is_text = classes.dtype.kind in "iuf", classes.dtype.kind in "OU"
+    is_measured = classes.dtype.kind == "f" and bool((classes % 1).any())
+    if is_text and not targets.are_declared:
+        numbers = numbers_among(pd.Series(classes, dtype=object))
+        is_numeric, is_measured = not numbers.empty, bool(has_fraction(numbers).any())
+    if is_measured or (is_numeric and not targets.are_declared and _is_sparse(targets)):
+        first, last = (repr(label) for label in classes[[0, -1]].tolist())
+        groups = f" of {len(np.unique(targets.units))} groups" if targets.shares_groups else ""
+        as_text = ", though as text" if is_text else ""
+        otherwise = (
+            AS_CATEGORY if is_text or not is_measured else "Classes are whole numbers or text"
         )
-    return positions, classes
+        raise LimitError(
+            f"Unknown label type: continuous. y has {len(classes)} different values from {first} "
+            f"to {last} in {len(targets)} rows{groups}, so it holds measurements{as_text}, not "
+            f"classes. Use a regressor. {otherwise}."
+        )
+    if len(classes) > MOST_CLASSES:
+        raise LimitError(
+            f"y has {len(classes):,} classes, and a classifier may have {MOST_CLASSES:,}. Use a "
+            "regressor if the target is continuous, or merge classes."
+        )
+    if is_text and not targets.are_declared:
+        refuse_twins(classes, "y")
+
+
+def _is_sparse(targets: Targets) -> bool:
+    counts = [(len(targets), _SPARSE_IN_ROWS)]
+    if targets.groups is not None and targets.width > min(_SPARSE_IN_GROUPS)[0]:
+        # Only groups of one label each are polygons; others are sites or blocks of many samples.
+        units = targets.units
+        if len(np.unique(units * targets.width + targets.values)) == units.max() + 1:
+            counts.append((units.max() + 1, _SPARSE_IN_GROUPS))
+    return any(
+        targets.width > max(most, share * count) for count, rules in counts for most, share in rules
+    )
 
 
 def _read_values(y: Any) -> np.ndarray:
@@ -160,8 +222,10 @@ def _read_values(y: Any) -> np.ndarray:
             values = values.astype(float)
         except (TypeError, ValueError) as error:
             raise LabelError(
-                f"a regressor needs numbers, and y holds other labels ({error}). Use a classifier."
+                f"a regressor needs numbers, and y holds other labels ({error}). Use a classifier "
+                "for classes; write measurements with a decimal point and no unit."
             ) from error
+        _refuse_missing(values)
     values = check_array(values, ensure_2d=False, dtype=np.float64, input_name="y")
     return values[:, 0] if values.shape[1:] == (1,) else values
 

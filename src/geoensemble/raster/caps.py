@@ -19,8 +19,9 @@ class Caps:
     random_state: int | None
 
     def __post_init__(self) -> None:
-        _check_cap("max_per_class", self.per_class)
-        _check_cap("max_per_group", self.per_group)
+        check_count("max_per_class", self.per_class)
+        check_count("max_per_group", self.per_group)
+        check_seed(self.random_state)
 
     @property
     def are_set(self) -> bool:
@@ -36,9 +37,19 @@ class Caps:
             )
 
 
-def _check_cap(name: str, cap: object) -> None:
+def check_count(name: str, cap: object) -> None:
     if cap is not None and (isinstance(cap, bool) or not isinstance(cap, Integral) or int(cap) < 1):
         raise OptionError(f"{name}={cap!r} is not a number of samples. Give 1 or more, or None.")
+
+
+def check_seed(seed: object) -> None:
+    if seed is None or isinstance(seed, np.random.RandomState | np.random.Generator):
+        return
+    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
+        raise OptionError(
+            f"random_state={seed!r} is not a seed. Give a whole number from 0 to {2**32 - 1}, "
+            "or None for a new draw each time."
+        )
 
 
 def beyond(keys: np.ndarray, most: int, order: np.ndarray) -> np.ndarray:

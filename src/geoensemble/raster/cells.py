@@ -3,13 +3,12 @@
 import pandas as pd
 
 from geoensemble.errors import LabelError
+from geoensemble.label_text import AS_CATEGORY, numbers_among
 
 # "None" is absent on purpose: it is a class in surveys of damage.
 _EMPTY = ("", "na", "n/a", "#n/a", "nan", "null", "<na>")
 _NUMBER = r"[-+]?(?:\d+[.,]?\d*|[.,]\d+)(?:[eE][-+]?\d+)?"
 _THOUSANDS = r"[-+]?[1-9]\d{0,2}[.,]\d{3}"
-# A number, perhaps in a dress that we do not undo: "<0.5", "1 234,5", "(3)", "12 %", "4.5 t/ha".
-_NUMBER_LIKE = r"[^\w]*\d[\d\W]*(?:[eE][-+]?\d+)?|[^\w]*\d+[.,]\d+ ?[^\s\d]{1,6}\d?"
 
 
 def uses_decimal_commas(column: pd.Series) -> bool:
@@ -20,14 +19,17 @@ def uses_decimal_commas(column: pd.Series) -> bool:
     return bool((_has(text, ",") & _is(text, _NUMBER) & ~_is(text, _THOUSANDS)).any())
 
 
-def parse_numbers(column: pd.Series, title: str, decimal_commas: bool) -> pd.Series:
+def parse_numbers(
+    column: pd.Series, title: str, decimal_commas: bool, is_target: bool = False
+) -> pd.Series:
     if pd.api.types.is_numeric_dtype(column):
         return column.astype(float)
     text = _text(column).str.replace("−", "-")
     _refuse(
         text[text.notna() & ~_is(text, _NUMBER)],
         title,
-        "is not a plain number. Write it with no unit or thousands mark, or leave it empty",
+        "is not a plain number. Write it with no unit or thousands mark, or leave it empty"
+        + (f". {AS_CATEGORY}" if is_target else ""),
     )
     foreign = _has(text, "." if decimal_commas else ",")
     if _is(text[foreign], _THOUSANDS).all():
@@ -42,11 +44,16 @@ def parse_numbers(column: pd.Series, title: str, decimal_commas: bool) -> pd.Ser
     return numbers.astype("Int64") if is_whole.all() else numbers
 
 
+def holds_numbers(column: pd.Series) -> bool:
+    """Whether most values look like numbers, so that a slip cannot make them classes."""
+    return not numbers_among(_text(column.drop_duplicates())).empty
+
+
 def parse_labels(column: pd.Series, title: str, decimal_commas: bool) -> pd.Series:
-    """Numbers if most cells look it, so that a slip cannot turn measurements into classes."""
+    """Numbers, booleans or text, from cells that have no type."""
+    if holds_numbers(column):
+        return parse_numbers(column, title, decimal_commas, is_target=True)
     text = _text(column)
-    if 2 * _is(text, _NUMBER_LIKE).sum() > text.notna().sum():
-        return parse_numbers(column, title, decimal_commas)
     if text.dropna().str.lower().isin(("true", "false")).all():
         return text.str.lower().map({"true": True, "false": False}).astype("boolean")
     return text

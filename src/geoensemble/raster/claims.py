@@ -1,6 +1,8 @@
 """The pixels that labels ask for, and an account of every one that is refused."""
 
 import warnings
+from dataclasses import replace
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
@@ -11,6 +13,11 @@ from geoensemble.raster.names import list_names
 from geoensemble.raster.runs import run_starts
 from geoensemble.raster.samples import holds_classes
 
+if TYPE_CHECKING:
+    from geoensemble.raster.footprints import Footprints
+
+_STUCK = ("off the raster", "overlaps another label", "repeats an earlier feature")
+
 
 class Claims:
     """Pairs of a feature and a pixel, in the labels' order.
@@ -20,16 +27,25 @@ class Claims:
     is listed under that step's reason.
     """
 
-    def __init__(
-        self, labels: pd.Series | pd.DataFrame, features: np.ndarray, pixels: np.ndarray
-    ) -> None:
-        self.labels, self.features, self.pixels = labels, features, pixels
+    def __init__(self, labels: pd.Series | pd.DataFrame, flaws: np.ndarray | None = None) -> None:
+        """`flaws` holds a reason for each feature that is lost from the start, and else None."""
+        self.labels = labels
+        self.features, self.pixels = np.arange(0), np.arange(0)
         self.points: np.ndarray | None = None
         """Each feature's own x and y if it is a single point, else NaN."""
+        self.footprints: Footprints | None = None
         self.dropped_pixels: dict[str, int] = {}
-        self._reasons = np.full(len(labels), None, object)
+        self._reasons = np.full(len(labels), None, object) if flaws is None else flaws.copy()
+        # How far each feature has come: 1 with a pixel, 2 with an undisputed one, 3 with its own.
+        self._stages = np.zeros(len(labels), np.int8)
         table = pd.DataFrame(labels).reset_index(drop=True)
-        self._classes = table.groupby(list(table), observed=True, dropna=False).ngroup().to_numpy()
+        self.classes = table.groupby(list(table), observed=True, dropna=False).ngroup().to_numpy()
+
+    def take(self, features: np.ndarray, pixels: np.ndarray) -> None:
+        """Add pairs. The pixels of each feature keep their order."""
+        features, pixels = np.append(self.features, features), np.append(self.pixels, pixels)
+        order = np.argsort(features, kind="stable")
+        self.features, self.pixels = features[order], pixels[order]
 
     def explain(self, features: np.ndarray, reason: str) -> None:
         """Give a reason to those of the marked features that have none yet."""
@@ -48,23 +64,33 @@ class Claims:
             self.features, self.pixels = self.features[~pairs], self.pixels[~pairs]
             self.explain_unused(reason)
 
-    def settle_overlaps(self, is_plot: np.ndarray) -> None:
+    def settle_overlaps(
+        self, features: np.ndarray, pixels: np.ndarray, is_plot: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
         """Give a pixel to the first of the features that agree on it, and to none if they differ.
 
         Plots stay out of this: two of them in one pixel are two observations.
         """
-        order = np.flatnonzero(~is_plot[self.features])
-        order = order[np.argsort(self.pixels[order], kind="stable")]
-        starts = run_starts(self.pixels[order])
+        order = np.flatnonzero(~is_plot[features])
+        order = order[np.argsort(pixels[order], kind="stable")]
+        starts = run_starts(pixels[order])
         if len(starts) == len(order):
-            return
-        classes = self._classes[self.features[order]]
+            self._stages[features] = 3
+            return features, pixels
+        classes = self.classes[features[order]]
         differ = np.minimum.reduceat(classes, starts) != np.maximum.reduceat(classes, starts)
-        is_disputed, is_repeat = np.zeros((2, len(self.pixels)), bool)
-        is_disputed[order] = np.repeat(differ, np.diff(starts, append=len(order)))
-        is_repeat[np.delete(order, starts)] = True
-        self.drop(is_disputed, "overlaps another label")
-        self.drop(is_repeat[~is_disputed], "repeats an earlier feature")
+        stages = np.full(len(pixels), 3, np.int8)
+        stages[np.delete(order, starts)] = 2
+        stages[order[np.repeat(differ, np.diff(starts, append=len(order)))]] = 1
+        np.maximum.at(self._stages, features, stages)
+        for stage in (1, 2):
+            self.count_dropped(int((stages == stage).sum()), _STUCK[stage])
+        return features[stages == 3], pixels[stages == 3]
+
+    def explain_overlaps(self) -> None:
+        """Name the features that are left with no pixel, once all overlaps are settled."""
+        for stage, reason in enumerate(_STUCK):
+            self.explain(self._stages == stage, reason)
 
     def cap(self, caps: Caps) -> None:
         random = np.random.default_rng(caps.random_state)
@@ -72,8 +98,15 @@ class Claims:
             order = random.permutation(len(self.features))
             self.drop(beyond(self.features, caps.per_group, order), "over max_per_group")
         if caps.per_class is not None:
-            classes, order = self._classes[self.features], random.permutation(len(self.features))
+            classes, order = self.classes[self.features], random.permutation(len(self.features))
             self.drop(beyond(classes, caps.per_class, order), "over max_per_class")
+
+    def places(self) -> tuple["Footprints", ...]:
+        """Where the features lie. Patches have no outlines, so their pixels stand in."""
+        assert self.footprints is not None
+        if self.footprints.items.dtype == object:
+            return (self.footprints,)
+        return self.footprints, replace(self.footprints, groups=self.features, items=self.pixels)
 
     def dropped(self) -> pd.DataFrame:
         """A row for each feature that gave no sample."""
@@ -93,7 +126,7 @@ class Claims:
         known = self.labels.dropna()
         if not holds_classes(known):
             return
-        is_lost = ~np.isin(self._classes, self._classes[self.features])
+        is_lost = ~np.isin(self.classes, self.classes[self.features])
         is_lost &= self.labels.notna().to_numpy()
         if is_lost.any():
             classes = list_names(map(repr, self.labels[is_lost].drop_duplicates().tolist()))
@@ -102,5 +135,5 @@ class Claims:
                 f"No sample is left of class {classes} ({reasons}), so no model can map it. "
                 "See samples.dropped. Add labels, or leave out a band that is missing there.",
                 GeoensembleWarning,
-                stacklevel=4,
+                stacklevel=5,
             )

@@ -31,42 +31,77 @@ def split_parts(geometries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return parts[is_real], owners[is_real]
 
 
-def covered_pixels(geometries: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Positions of geometries, flat indexes of their pixels, and which geometries are plots.
+class Coverage:
+    """Pairs of a geometry's position and the flat index of a pixel that it covers.
 
     A polygon covers the pixels whose centres it holds, and a line those that it runs through.
     A plot is a point, or a polygon that holds no centre; it takes the pixel in which it lies.
     """
-    parts, owners = split_parts(geometries)
-    dimensions = shapely.get_dimensions(parts)
-    size = grid.height * grid.width
-    pairs = [np.empty(0, np.int64)]
 
-    def add(owner: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> None:
-        inside = (columns >= 0) & (columns < grid.width) & (rows >= 0) & (rows < grid.height)
-        pixels = rows[inside].astype(np.int64) * grid.width + columns[inside].astype(np.int64)
-        pairs.append(owner[inside] * size + pixels)
+    def __init__(self, geometries: np.ndarray, grid: Grid) -> None:
+        self._grid, self._count = grid, len(geometries)
+        self._parts, self._owners = split_parts(geometries)
+        self._dimensions = shapely.get_dimensions(self._parts)
+        self._frame = shapely.box(0, 0, grid.width, grid.height)
 
-    polygons, lines = np.flatnonzero(dimensions == 2), np.flatnonzero(dimensions == 1)
-    for which, columns, rows in _centres_within(parts[polygons], grid.window):
-        add(owners[polygons[which]], columns, rows)
-    on_grid = shapely.intersection(parts[lines], shapely.box(0, 0, grid.width, grid.height))
-    points, which = shapely.get_coordinates(
-        shapely.segmentize(on_grid, _LINE_STEP), return_index=True
-    )
-    add(owners[lines[which]], *points.T)
+    def sizes(self) -> np.ndarray:
+        """About how many pixels each geometry covers, found without listing them."""
+        parts, bounds = self._parts.copy(), shapely.bounds(self._parts).reshape(-1, 4)
+        juts = ((bounds < 0) | (bounds > np.tile(self._grid.shape[::-1], 2))).any(axis=1)
+        parts[juts] = shapely.intersection(parts[juts], self._frame)
+        sizes = np.where(self._dimensions == 1, shapely.length(parts), shapely.area(parts))
+        return np.bincount(self._owners, np.maximum(sizes, ~juts), self._count)
 
-    is_plot = np.ones(len(geometries), bool)
-    is_plot[np.concatenate(pairs) // size] = False
-    plots = np.flatnonzero((dimensions == 0) | (is_plot[owners] & (dimensions == 2)))
-    spots = parts[plots]
-    is_polygon = dimensions[plots] == 2
-    spots[is_polygon] = shapely.point_on_surface(spots[is_polygon])
-    add(owners[plots], *shapely.get_coordinates(spots).T)
+    def pairs(self) -> tuple[np.ndarray, np.ndarray]:
+        """All of them, with those of each geometry together."""
+        features, pixels, _ = zip(*self.batches(), strict=True)
+        order = np.argsort(np.concatenate(features), kind="stable")
+        return np.concatenate(features)[order], np.concatenate(pixels)[order]
 
-    ordered = np.sort(np.concatenate(pairs))
-    features, pixels = np.divmod(ordered[run_starts(ordered)], size)
-    return features, pixels, is_plot
+    def batches(
+        self, height: int | None = None
+    ) -> Iterator[tuple[np.ndarray, np.ndarray, np.ndarray]]:
+        """Positions, pixels and which geometries are plots: by strips, then for tiny polygons."""
+        grid, is_polygon = self._grid, self._dimensions == 2
+        polygons, owners = self._parts[is_polygon], self._owners[is_polygon]
+        tops, bottoms = shapely.bounds(polygons).reshape(-1, 4).T[1::2]
+        traced = self._traced()
+        traced_rows = traced // grid.width % grid.height
+        is_plot = np.bincount(self._owners, self._dimensions, self._count) == 0
+        has_pixels = np.zeros(self._count, bool)
+        height = height or grid.height
+        for top in range(0, grid.height, height):
+            strip = Window(0, top, grid.width, min(height, grid.height - top))
+            near = np.flatnonzero((bottoms >= top) & (tops <= top + height))
+            keys = [traced[(traced_rows >= top) & (traced_rows < top + height)]]
+            for which, columns, rows in _centres_within(polygons[near], strip):
+                keys.append(self._keys(owners[near[which]], columns, rows))
+            features, pixels = self._distinct(np.concatenate(keys))
+            has_pixels[features] = True
+            yield features, pixels, is_plot
+        is_tiny = ~has_pixels[owners]
+        spots = shapely.get_coordinates(shapely.point_on_surface(polygons[is_tiny]))
+        yield *self._distinct(self._keys(owners[is_tiny], *spots.T)), ~has_pixels
+
+    def _traced(self) -> np.ndarray:
+        """The keys of points and lines."""
+        is_thin = self._dimensions < 2
+        parts, is_line = self._parts[is_thin], self._dimensions[is_thin] == 1
+        on_grid = shapely.intersection(parts[is_line], self._frame)
+        parts[is_line] = shapely.segmentize(on_grid, _LINE_STEP)
+        points, which = shapely.get_coordinates(parts, return_index=True)
+        return self._keys(self._owners[is_thin][which], *points.T)
+
+    def _keys(self, owners: np.ndarray, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """One number for each pair on the grid, which sorts by geometry and then by pixel."""
+        height, width = self._grid.shape
+        inside = (columns >= 0) & (columns < width) & (rows >= 0) & (rows < height)
+        pixels = rows[inside].astype(np.int64) * width + columns[inside].astype(np.int64)
+        return owners[inside] * (height * width) + pixels
+
+    def _distinct(self, keys: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        keys = np.sort(keys)
+        return np.divmod(keys[run_starts(keys)], self._grid.height * self._grid.width)
 
 
 class PolygonArea:

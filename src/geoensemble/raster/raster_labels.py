@@ -6,15 +6,14 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
-from scipy.sparse import coo_array
-from scipy.sparse.csgraph import connected_components
 
 from geoensemble.errors import LabelError
 from geoensemble.raster.claims import Claims
+from geoensemble.raster.footprints import Footprints
 from geoensemble.raster.gdal import bounded_cache
 from geoensemble.raster.grid import TILE, overlap, tiles_touching
 from geoensemble.raster.names import check_known, list_names
-from geoensemble.raster.runs import count_up, run_starts
+from geoensemble.raster.runs import components, count_up, run_starts
 from geoensemble.raster.shortlist import Shortlist
 
 if TYPE_CHECKING:
@@ -52,13 +51,17 @@ def claim_by_raster(
             f"{raster.grid.describe_extent()}. Check its nodata value and its extent, "
             f"{band.source.grid.describe_extent()}."
         )
-    patch_of, values = patches.join()
+    patch_of, values, firsts = patches.join()
     labels = pd.Series(values, name=target)
     if band.source.classes is not None:
         labels = labels.map(band.source.classes)
     elif ((labels % 1 == 0) & (labels.abs() < 2**53)).all():
         labels = labels.astype(np.int64)
-    return shortlist.claims(labels, patch_of)
+    claims = Claims(labels)
+    shortlist.fill(claims, patch_of)
+    # Caps and clouds change which pixels of a patch are sampled, but not which is its first.
+    claims.footprints = Footprints(raster.grid, np.arange(len(firsts)), firsts)
+    return claims
 
 
 def _strips(raster: "RasterStack") -> Generator[tuple[np.ndarray, np.ndarray], None, None]:
@@ -79,6 +82,7 @@ class _Patches:
         self.piece_count = 0
         self._width = width
         self._values: list[np.ndarray] = []
+        self._firsts: list[np.ndarray] = []
         self._links: list[np.ndarray] = []
         self._last_row: tuple[np.ndarray, ...] | None = None  # Its pixels, values and pieces.
 
@@ -87,7 +91,8 @@ class _Patches:
         above, above_values, earlier = self._last_row or (pixels[:0], values[:0], pixels[:0])
         pixels, values = np.append(above, pixels), np.append(above_values, values)
         pieces = _number_patches(pixels, values, self._width)
-        self._values.append(_value_of_each(pieces, values))
+        self._values.append(_first_of_each(pieces, values))
+        self._firsts.append(_first_of_each(pieces, pixels))
         pieces += self.piece_count
         self.piece_count += len(self._values[-1])
         self._links.append(np.unique([earlier, pieces[: len(above)]], axis=1))
@@ -95,22 +100,16 @@ class _Patches:
         self._last_row = tuple(each[last:].copy() for each in (pixels, values, pieces))
         return pieces[len(above) :]
 
-    def join(self) -> tuple[np.ndarray, np.ndarray]:
-        """The patch of each piece, and the value of each patch."""
-        patch_of = _components(self.piece_count, *np.hstack(self._links))
-        return patch_of, _value_of_each(patch_of, np.concatenate(self._values))
+    def join(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The patch of each piece, and the value and the first pixel of each patch."""
+        patch_of = components(self.piece_count, *np.hstack(self._links))
+        values, firsts = np.concatenate(self._values), np.concatenate(self._firsts)
+        return patch_of, _first_of_each(patch_of, values), _first_of_each(patch_of, firsts)
 
 
-def _value_of_each(patches: np.ndarray, values: np.ndarray) -> np.ndarray:
-    each = np.empty(patches.max() + 1, values.dtype)
-    each[patches] = values
-    return each
-
-
-def _components(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
-    """A number for each of `count` things, shared by those that are linked, in order of meeting."""
-    links = coo_array((np.ones(len(these), bool), (these, those)), shape=(count, count))
-    return connected_components(links, directed=False)[1].astype(np.int64)
+def _first_of_each(patches: np.ndarray, values: np.ndarray) -> np.ndarray:
+    """Patches are numbered in order of meeting, so each begins where a new highest number does."""
+    return values[run_starts(np.maximum.accumulate(patches))]
 
 
 def _number_patches(pixels: np.ndarray, values: np.ndarray, width: int) -> np.ndarray:
@@ -127,4 +126,4 @@ def _number_patches(pixels: np.ndarray, values: np.ndarray, width: int) -> np.nd
     upper, steps = count_up(np.searchsorted(first, last + stride + 1, side="right") - below)
     lower = below[upper] + steps
     agree = values[starts[upper]] == values[starts[lower]]
-    return np.repeat(_components(len(starts), upper[agree], lower[agree]), lengths)
+    return np.repeat(components(len(starts), upper[agree], lower[agree]), lengths)

@@ -1,4 +1,4 @@
-"""Runs of values in arrays, without Python loops."""
+"""Runs and linked sets in arrays, without Python loops."""
 
 import numpy as np
 
@@ -25,3 +25,12 @@ def run_starts(*keys: np.ndarray) -> np.ndarray:
 def places_in_runs(keys: np.ndarray) -> np.ndarray:
     """How many equal keys come directly before each."""
     return count_up(np.diff(run_starts(keys), append=len(keys)))[1]
+
+
+def components(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """A number for each of `count` things, shared by those that are linked, in order of meeting."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import connected_components
+
+    links = coo_array((np.ones(len(these), bool), (these, those)), shape=(count, count))
+    return connected_components(links, directed=False)[1].astype(np.int64)

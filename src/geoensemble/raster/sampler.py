@@ -5,11 +5,12 @@ from typing import TYPE_CHECKING, Any
 
 from geoensemble.errors import OptionError
 from geoensemble.raster.assembly import gather_sources, is_raster
-from geoensemble.raster.caps import Caps
+from geoensemble.raster.caps import Caps, check_count
+from geoensemble.raster.fetching import Fetcher
 from geoensemble.raster.grid import parse_crs
 from geoensemble.raster.names import list_names
 from geoensemble.raster.samples import Samples
-from geoensemble.raster.sampling import take_samples
+from geoensemble.raster.sampling import take_samples, take_summaries
 from geoensemble.threads import thread_count
 
 if TYPE_CHECKING:
@@ -26,6 +27,11 @@ def sample(
     crs: Any = None,
     layer: str | None = None,
     nodata: float | None = None,
+    radius: float | str | None = None,
+    summary: str | None = None,
+    background: int | None = None,
+    background_distance: float | None = None,
+    allow_missing: bool = False,
     max_per_class: int | None = None,
     max_per_group: int | None = None,
     random_state: int | None = 0,
@@ -45,20 +51,36 @@ def sample(
     crs
         States or corrects the CRS of the labels.
     layer
-        The layer, in a vector file that has several.
+        The layer of a vector file, the folder of a KML file or the sheet of a workbook.
     nodata
         The value that means no label in a label raster, or False if all values are labels.
+    radius
+        Makes each point a round plot: metres, or the column that holds them.
+    summary
+        Gives one row a plot or polygon: "mean" (the default with `radius`), "median", "min",
+        "max", "std", "sum" or a percentile such as "p90". Categorical bands give their mode.
+    background, background_distance
+        Adds this many random valid pixels, at least that many metres from every label. They are
+        labelled 0, False or "background". With no `target`, the labels are all 1.
+    allow_missing
+        Keep pixels that miss some bands but not all, with NaN.
     max_per_class, max_per_group
         Keep at most this many valid pixels of each class, or of each polygon, line or patch.
-        `random_state` seeds the choice.
+    random_state
+        Seeds the caps and the background.
     """
     caps = Caps(max_per_group, max_per_class, random_state)
-    crs, threads = parse_crs(crs), thread_count(n_jobs)
+    crs, fetcher = parse_crs(crs), Fetcher(self, thread_count(n_jobs), allow_missing)
+    check_count("background", background)
+    if background is None:
+        _refuse_options("samples without background=", background_distance=background_distance)
     if layer is None and is_raster(labels):
         from geoensemble.raster.raster_labels import claim_by_raster
         from geoensemble.raster.shortlist import Shortlist
 
-        _refuse_options("a label raster", x=x, y=y)
+        _refuse_options(
+            "a label raster", x=x, y=y, radius=radius, summary=summary, background=background
+        )
         sources = gather_sources(labels, crs, corrects=True)
         raster = type(self)(
             [source for _, source in sources],
@@ -67,13 +89,42 @@ def sample(
             crs=self.crs,
             resampling="nearest",
         )
-        claims = claim_by_raster(raster, target, Shortlist(self, caps, threads))
-    else:
-        from geoensemble.raster.vector_labels import claim_by_vectors
+        return take_samples(
+            claim_by_raster(raster, target, Shortlist(fetcher, caps)), fetcher, caps
+        )
 
-        _refuse_options("vectors or a table", nodata=nodata)
-        claims = claim_by_vectors(labels, target, self.grid, x=x, y=y, crs=crs, layer=layer)
-    return take_samples(self, claims, caps, threads)
+    # These load geopandas, which a stack that is only mapped never needs.
+    from geoensemble.raster.background import add_background
+    from geoensemble.raster.summaries import check_summary, summarise
+    from geoensemble.raster.vector_claims import claim_by_vectors
+    from geoensemble.raster.vector_labels import check_metres, read_labels
+
+    _refuse_options("vectors or a table", nodata=nodata)
+    summary = "mean" if summary is None and radius is not None else summary
+    if summary is not None:
+        check_summary(summary)
+        _refuse_options("features that give one row each", max_per_group=max_per_group)
+        if radius is None and summary not in ("mean", "median"):
+            kind = f"summary={summary!r}, in which single pixels would stand out from polygons"
+            _refuse_options(kind, background=background)
+    vectors = read_labels(
+        labels,
+        target,
+        self.grid,
+        x=x,
+        y=y,
+        crs=crs,
+        layer=layer,
+        radius=radius,
+        are_presences=background is not None,
+    )
+    caps.check_labels(vectors.labels)
+    if background is not None:
+        distance = check_metres("background_distance", background_distance or 0)
+        vectors = add_background(vectors, background, distance, fetcher, random_state)
+    if summary is not None:
+        return take_summaries(*summarise(vectors, summary, fetcher), self, caps)
+    return take_samples(claim_by_vectors(vectors, fetcher, caps), fetcher, caps)
 
 
 def _refuse_options(kind: str, **options: object) -> None:

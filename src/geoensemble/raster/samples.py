@@ -1,22 +1,22 @@
 """Features and labels side by side, with the group that each row came from."""
 
-from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from itertools import accumulate
 from numbers import Real
-from typing import Any
+from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
 
 import numpy as np
 import pandas as pd
-from pandas.api.types import union_categoricals
 from rasterio.crs import CRS
 
-from geoensemble.errors import BandError, CRSError, FoldError, LabelError, OptionError
+from geoensemble.errors import FoldError, OptionError
 from geoensemble.grouping import GROUP_LEVEL, grouped_index
-from geoensemble.raster.grid import Grid, name_crs, reproject_points
-from geoensemble.raster.names import list_names
+from geoensemble.raster.caps import check_seed
+from geoensemble.raster.grid import Grid
+
+if TYPE_CHECKING:
+    from geoensemble.raster.footprints import Footprints
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -47,6 +47,7 @@ class Samples:
     grid: Grid
     # Shared by all rows taken from one table, whose group numbers therefore agree.
     _origin: UUID = field(default_factory=uuid4)
+    _footprints: tuple["Footprints", ...] = ()
 
     @property
     def groups(self) -> np.ndarray:
@@ -64,9 +65,7 @@ class Samples:
         """Some rows, by positions, a slice or a boolean mask. A mask's index finds its rows."""
         if isinstance(rows, pd.Series) and rows.dtype.kind == "b":
             rows = _in_order_of(self.X.index, rows)
-        if not isinstance(rows, slice):
-            rows = np.asarray(rows) if np.size(rows) else np.arange(0)
-        rows = np.atleast_1d(np.arange(len(self))[rows])
+        rows = _positions(rows, len(self))
         index = self.X.index[rows]
         if not index.is_unique:
             index = grouped_index(self.groups[rows])
@@ -83,6 +82,7 @@ class Samples:
         """
         if not isinstance(test_size, Real) or not 0 < test_size < 1:
             raise OptionError(f"test_size={test_size!r} is not a share. Give one between 0 and 1.")
+        check_seed(random_state)
         groups, firsts, sizes = np.unique(self.groups, return_index=True, return_counts=True)
         if len(groups) < 2:
             raise FoldError(
@@ -105,35 +105,18 @@ class Samples:
 
     @classmethod
     def concat(cls, parts: Iterable["Samples"], *, same_labels: bool = False) -> "Samples":
-        """Join samples that have the same bands. Groups of different tables stay apart.
+        """Join samples that have the same bands.
 
-        Pieces of one table keep their groups. If all parts were sampled with the same labels, as
-        on several dates, say `same_labels=True`: a polygon is then one group across them.
+        Pieces of one table keep their groups. Groups of different tables stay apart unless they
+        lie in one place, as a polygon does on two dates. With `same_labels`, groups are instead
+        matched by their position among the labels, for features that move.
         """
+        from geoensemble.raster.joining import join
+
         parts = list(parts)
-        if not parts:
-            raise OptionError("concat() got no samples. Give a list of them.")
-        first = parts[0]
-        for part in parts[1:]:
-            _check_joinable(first, part)
-        spans = dict.fromkeys((part._origin for part in parts), 0)
-        for part in () if same_labels else parts:
-            spans[part._origin] = max(spans[part._origin], part.groups.max(initial=-1) + 1)
-        offsets = dict(zip(spans, accumulate(spans.values(), initial=0), strict=False))
-        groups = [part.groups + offsets[part._origin] for part in parts]
-        index = grouped_index(np.concatenate(groups))
-        accounts = {part._origin: part for part in parts}.values()
-        columns = {name: _join([part.X[name] for part in parts]) for name in first.X}
-        coords = np.concatenate([_coordinates_in(part, first.crs) for part in parts])
-        return cls(
-            X=pd.DataFrame(columns, index=index),
-            y=pd.concat([part.y for part in parts]).set_axis(index),
-            coords=pd.DataFrame(coords, index, ["x", "y"]),
-            dropped=pd.concat([part.dropped for part in accounts], ignore_index=True),
-            dropped_pixels=dict(sum((Counter(p.dropped_pixels) for p in accounts), Counter())),
-            grid=first.grid,
-            _origin=first._origin if len(spans) == 1 else uuid4(),
-        )
+        if not parts or not all(isinstance(part, Samples) for part in parts):
+            raise OptionError("concat() takes a list of what sample() returns. Give one or more.")
+        return join(parts, same_labels)
 
     def __repr__(self) -> str:
         groups, firsts = np.unique(self.groups, return_index=True)
@@ -165,42 +148,19 @@ def _in_order_of(index: pd.Index, mask: pd.Series) -> pd.Series:
     return mask.reindex(index) if is_ours and index.isin(mask.index).all() else mask
 
 
-def _check_joinable(first: Samples, other: Samples) -> None:
-    bands = [
-        {f"{name} (categorical)" if dtype == "category" else name for name, dtype in dtypes.items()}
-        for dtypes in (first.X.dtypes, other.X.dtypes)
-    ]
-    if bands[0] != bands[1]:
-        raise BandError(
-            f"Only some of the samples have {list_names(sorted(bands[0] ^ bands[1]))}. Open each "
-            "stack with the same names= and categorical=."
+def _positions(rows: Any, count: int) -> np.ndarray:
+    if isinstance(rows, slice):
+        return np.arange(count)[rows]
+    given = np.atleast_1d(rows) if np.size(rows) else np.arange(0)
+    if given.dtype.kind not in "iub" or given.ndim > 1:
+        first = given[:1].tolist()[0]
+        raise OptionError(
+            f"samples[...] takes rows, by positions, a slice or a mask, and {first!r} "
+            "is none of these. For a band use samples.X[name], and for the labels samples.y."
         )
-    kinds = [
-        f"the targets {list_names(sorted(y))}"
-        if y.ndim > 1
-        else ("numbers" if np.asarray(y).dtype.kind in "iufb" else "text")
-        for y in (first.y, other.y)
-    ]
-    if kinds[0] != kinds[1]:
-        raise LabelError(
-            f"Some samples are labelled with {kinds[0]} and some with {kinds[1]}. "
-            "Sample each with the same kind of target."
-        )
-    if (first.crs is None) != (other.crs is None):
-        raise CRSError(
-            f"Samples in {name_crs(first.crs)} cannot be joined to ones in {name_crs(other.crs)}. "
-            "Open the stack that has none with crs=."
-        )
-
-
-def _join(columns: list[pd.Series]) -> Any:
-    if columns[0].dtype == "category":
-        return union_categoricals(columns, sort_categories=True)
-    return np.concatenate(columns)
-
-
-def _coordinates_in(samples: Samples, crs: CRS | None) -> np.ndarray:
-    x, y = samples.coords.to_numpy().T
-    if samples.crs != crs:
-        x, y = reproject_points(x, y, samples.crs, crs)
-    return np.column_stack([x, y])
+    if given.dtype.kind == "b" and len(given) != count:
+        raise OptionError(f"The mask has {len(given)} values for {count} rows. Give one a row.")
+    # An IndexError, since that is what ends a loop over the rows.
+    if given.dtype.kind != "b" and (outside := given[(given < -count) | (given >= count)]).size:
+        raise IndexError(f"There is no row {outside[0]} in {count} samples. Rows count from 0.")
+    return np.arange(count)[given]

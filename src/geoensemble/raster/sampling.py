@@ -9,32 +9,48 @@ from geoensemble.errors import LabelError
 from geoensemble.grouping import grouped_index
 from geoensemble.raster.caps import Caps
 from geoensemble.raster.claims import Claims
-from geoensemble.raster.gathering import feature_table, gather
+from geoensemble.raster.fetching import Fetcher
+from geoensemble.raster.gathering import feature_table
 from geoensemble.raster.samples import Samples
 
 if TYPE_CHECKING:
     from geoensemble.raster.stack import RasterStack
 
 
-def take_samples(stack: "RasterStack", claims: Claims, caps: Caps, threads: int) -> Samples:
+def take_samples(claims: Claims, fetcher: Fetcher, caps: Caps) -> Samples:
+    """A row for each valid pixel."""
     caps.check_labels(claims.labels)
-    # Caps count valid pixels, so those are found first, and values fetched only for the chosen.
-    valid, values = gather(stack, claims.pixels, threads, keep_values=not caps.are_set)
-    claims.drop(~valid, "missing data")
-    if not valid.any():
-        raise _nothing_left(claims)
     if caps.are_set:
+        # Caps count valid pixels, so those are found first, and values fetched only for the chosen.
+        claims.drop(~fetcher.validity(claims.pixels), "missing data")
         claims.cap(caps)
-        valid, values = gather(stack, claims.pixels, threads)
+    valid, values = fetcher.values(claims.pixels)
+    claims.drop(~valid, "missing data")
+    return _tabulate(fetcher.stack, claims, [column[valid] for column in values])
+
+
+def take_summaries(
+    claims: Claims, statistics: pd.DataFrame, stack: "RasterStack", caps: Caps
+) -> Samples:
+    """A row for each feature, from a table of them with a column a band."""
+    claims.cap(caps)
+    rows = statistics.loc[claims.features]
+    return _tabulate(stack, claims, [rows[name].to_numpy(float) for name in stack.names])
+
+
+def _tabulate(stack: "RasterStack", claims: Claims, values: list[np.ndarray]) -> Samples:
+    if not len(claims.pixels):
+        raise _nothing_left(claims)
     claims.warn_of_lost_classes()
     index = grouped_index(claims.features)
     return Samples(
-        X=feature_table(stack.bands, [column[valid] for column in values], index),
+        X=feature_table(stack.bands, values, index),
         y=_plain_labels(claims.labels.iloc[claims.features]).set_axis(index),
         coords=pd.DataFrame(_coordinates(stack, claims), index, ["x", "y"]),
         dropped=claims.dropped(),
         dropped_pixels=claims.dropped_pixels,
         grid=stack.grid,
+        _footprints=claims.places(),
     )
 
 
@@ -44,7 +60,7 @@ def _nothing_left(claims: Claims) -> LabelError:
     return LabelError(
         f"None of the {len(claims.labels)} labelled features gives a sample ({reasons}). "
         "A pixel needs one label and data in every band: check the bands with stack.plot(), "
-        "and the stack's nodata= and mask=."
+        "and the stack's nodata= and mask=. allow_missing=True keeps pixels that miss some bands."
     )
 
 

@@ -1,40 +1,40 @@
 """Caps applied while labels are still being read, so that memory follows the pixels kept."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 
 from geoensemble.raster.caps import Caps, beyond
 from geoensemble.raster.claims import Claims
-from geoensemble.raster.gathering import gather
-
-if TYPE_CHECKING:
-    from geoensemble.raster.stack import RasterStack
+from geoensemble.raster.fetching import Fetcher, check_rows
 
 
 class Shortlist:
-    """The pixels of a label raster that can still be drawn, taken in strip by strip.
+    """The labelled pixels that can still be drawn, taken in strip by strip.
 
     Each valid pixel draws a lot, and the lowest lots of a class or patch win. A patch arrives in
     pieces, and its winners are among those of its pieces. With no cap, every pixel is kept.
     """
 
-    def __init__(self, stack: "RasterStack", caps: Caps, threads: int) -> None:
-        self._stack, self._caps, self._threads = stack, caps, threads
+    def __init__(self, fetcher: Fetcher, caps: Caps) -> None:
+        self._fetcher, self._caps = fetcher, caps
         self._random = np.random.default_rng(caps.random_state)
         self._strips: list[pd.DataFrame] = []
-        self._with_data: list[np.ndarray] = []  # Pieces that have a valid pixel.
+        self._with_data = [np.arange(0)]  # Pieces that have a valid pixel.
         self._claimed = self._valid = 0
 
     def add(self, pixels: np.ndarray, pieces: np.ndarray, values: np.ndarray) -> None:
         """Take the next pixels, with the piece of a patch that each lies in, and its label."""
         strip = pd.DataFrame({"pixel": pixels, "piece": pieces, "value": values}, copy=False)
-        if not self._caps.are_set:
+        if self._caps.are_set:
+            self._draw(strip)
+        else:
             self._strips.append(strip)
-            return
+        check_rows(sum(map(len, self._strips)))
+
+    def _draw(self, strip: pd.DataFrame) -> None:
+        pixels, pieces, values = (column.to_numpy() for _, column in strip.items())
         self._caps.check_labels(strip["value"])
-        valid, _ = gather(self._stack, pixels, self._threads, keep_values=False)
+        valid = self._fetcher.validity(pixels)
         self._claimed += len(valid)
         self._valid += int(valid.sum())
         self._with_data.append(pd.unique(pieces[valid]))
@@ -54,24 +54,24 @@ class Shortlist:
         full = classes.loc[classes["size"] == self._caps.per_class, "max"]
         return np.append(full, 1.0)[full.index.get_indexer(values)]
 
-    def claims(self, labels: pd.Series, patch_of: np.ndarray) -> Claims:
-        """What is left, once the patch of each piece is known."""
+    def fill(self, claims: Claims, patch_of: np.ndarray) -> None:
+        """Hand over what is left, once the patch of each piece is known."""
+        if not self._strips:
+            return
         kept = pd.concat(self._strips)
         self._strips.clear()
         kept["patch"] = patch_of[kept.pop("piece")]
         if self._caps.per_group is not None:
             kept = _winners(kept, "patch", self._caps.per_group)
-        order = np.argsort(kept["patch"].to_numpy(), kind="stable")
-        claims = Claims(labels, kept["patch"].to_numpy()[order], kept["pixel"].to_numpy()[order])
+        claims.take(kept["patch"].to_numpy(), kept["pixel"].to_numpy())
         if self._caps.are_set:
-            lacks_data = np.ones(len(labels), bool)
+            lacks_data = np.ones(len(claims.labels), bool)
             lacks_data[patch_of[np.concatenate(self._with_data)]] = False
             claims.explain(lacks_data, "missing data")
             claims.count_dropped(self._claimed - self._valid, "missing data")
             cap = "max_per_class" if self._caps.per_group is None else "max_per_group"
             claims.explain_unused(f"over {cap}")
             claims.count_dropped(self._valid - len(kept), f"over {cap}")
-        return claims
 
 
 def _winners(pixels: pd.DataFrame, key: str, most: int) -> pd.DataFrame:

@@ -7,15 +7,14 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
 from typing import Any
+from zipfile import BadZipFile
 
 import geopandas as gpd
 import pandas as pd
 import shapely
-from rasterio.crs import CRS
 
-from geoensemble.errors import LabelError, SourceError
+from geoensemble.errors import LabelError, OptionError, SourceError
 from geoensemble.raster.cells import parse_labels, parse_numbers, uses_decimal_commas
-from geoensemble.raster.grid import Grid
 from geoensemble.raster.names import list_names
 
 _TEXT_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -34,12 +33,14 @@ def is_table(labels: object) -> bool:
 
 
 def read_points(
-    labels: Any, targets: Sequence[str], x: str | None, y: str | None, grid: Grid
+    labels: Any, targets: Sequence[str], x: str | None, y: str | None, sheet: str | None
 ) -> gpd.GeoDataFrame:
     """The table with a point for each row. Longitudes and latitudes are taken for WGS 84."""
     is_file = not isinstance(labels, pd.DataFrame)
     title = repr(os.fspath(labels)) if is_file else "the table"
-    table, delimiter = _read_cells(Path(labels).expanduser(), x, y) if is_file else (labels, "")
+    table, delimiter = labels, ""
+    if is_file:
+        table, delimiter = _read_cells(Path(labels).expanduser(), x, y, sheet)
     pair = _coordinate_columns(table.columns, x, y)
     if pair is None:
         raise _no_coordinates(title, table.columns, x, y)
@@ -51,9 +52,9 @@ def read_points(
     attributes = table.loc[:, ~table.columns.duplicated()].copy()
     for name in targets:
         attributes[name] = parse_labels(used[name], title, commas) if is_file else used[name]
-    is_degrees = tuple(_plain(name) for name in pair) in _DEGREES and grid.crs is not None
-    crs = CRS.from_epsg(4326).to_wkt() if is_degrees else None
-    return gpd.GeoDataFrame(attributes, geometry=points, crs=crs)
+    # In either order, so that x= and y= can mend columns that are headed the wrong way round.
+    is_degrees = any({*map(_plain, pair)} == {*names} for names in _DEGREES)
+    return gpd.GeoDataFrame(attributes, geometry=points, crs=4326 if is_degrees else None)
 
 
 def _plain(name: object) -> str:
@@ -98,31 +99,62 @@ def _no_coordinates(title: str, columns: Iterable[Any], x: str | None, y: str | 
     )
 
 
-def _read_cells(path: Path, x: str | None, y: str | None) -> tuple[pd.DataFrame, str]:
+def _read_cells(
+    path: Path, x: str | None, y: str | None, sheet: str | None
+) -> tuple[pd.DataFrame, str]:
     """The cells as text, indexed by line. The header is the row that names the coordinates."""
-    title = repr(str(path))
+    title, is_workbook = repr(str(path)), path.suffix.lower() in _EXCEL_SUFFIXES
+    if sheet is not None and not is_workbook:
+        raise OptionError(f"layer={sheet!r} has no meaning for {title}, one table. Leave it out.")
     first_row: list[str] = []
+    found = {}
     try:
-        for delimiter, rows in _readings(path):
+        for name, rows in _sheets(path, sheet) if is_workbook else _readings(path):
             for _, header in islice(rows, _LAST_HEADER_ROW):
                 if _coordinate_columns(header, x, y):
-                    return _tabulate(header, rows, title), delimiter
+                    found[name] = _tabulate(header, rows, title)
+                    break
                 first_row = first_row or header
+            if found and not is_workbook:
+                return found[name], name
     except UnicodeDecodeError as error:
         raise LabelError(
             f"{title} is not UTF-8 text. Save it as 'CSV UTF-8', or read it with "
             "pandas.read_csv(path, encoding=...) and give the DataFrame."
         ) from error
-    except (OSError, ImportError, csv.Error) as error:
-        raise SourceError(f"{title} cannot be read as a table: {error}") from error
-    raise _no_coordinates(title, first_row, x, y)
+    except (OSError, csv.Error) as error:
+        raise _unreadable(path, error) from error
+    if len(found) > 1:
+        raise LabelError(
+            f"{title} has coordinates on the sheets {list_names(found)}. Choose one with layer=."
+        )
+    if not found:
+        raise _no_coordinates(title, first_row, x, y)
+    return found.popitem()[1], ""
+
+
+def _unreadable(path: Path, error: Exception) -> SourceError:
+    return SourceError(
+        f"{str(path)!r} cannot be read as a table: {str(error).rstrip('.')}. Check the path, or "
+        "save it again as .xlsx or 'CSV UTF-8'."
+    )
+
+
+def _sheets(path: Path, wanted: str | None) -> Iterator[tuple[str, Rows]]:
+    try:
+        sheets = pd.read_excel(path, sheet_name=None, header=None, dtype=str, na_filter=False)
+    except (ValueError, KeyError, ImportError, BadZipFile) as error:
+        raise _unreadable(path, error) from error
+    if wanted is not None and wanted not in sheets:
+        raise LabelError(
+            f"{str(path)!r} has no sheet {wanted!r}. Give layer= one of: {list_names(sheets)}."
+        )
+    for name in sheets if wanted is None else [wanted]:
+        yield name, _filled(enumerate(sheets[name].fillna("").to_numpy().tolist(), 1))
 
 
 def _readings(path: Path) -> Iterator[tuple[str, Rows]]:
-    if path.suffix.lower() in _EXCEL_SUFFIXES:
-        sheet = pd.read_excel(path, header=None, dtype=str, na_filter=False)
-        yield "", _filled(enumerate(sheet.to_numpy().tolist(), 1))
-        return
+    """The rows as each delimiter would part them."""
     text = path.read_text(encoding="utf-8-sig")
     for delimiter in ",;\t|":
         yield delimiter, _filled(_split(text, delimiter, path))

@@ -2,6 +2,8 @@
 
 import os
 from collections.abc import Sequence
+from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import geopandas as gpd
@@ -12,14 +14,40 @@ from rasterio.crs import CRS
 
 from geoensemble.errors import LabelError, OptionError
 from geoensemble.raster.claims import Claims
-from geoensemble.raster.coverage import covered_pixels
+from geoensemble.raster.footprints import Footprints
 from geoensemble.raster.grid import Grid
+from geoensemble.raster.label_columns import radius_column, target_columns
 from geoensemble.raster.names import list_names
+from geoensemble.raster.placement import place
 from geoensemble.raster.tables import is_table, read_points
-from geoensemble.raster.vectors import describe_miss, onto_grid, own_crs, read_vectors
+from geoensemble.raster.vectors import read_vectors
 
 
-def claim_by_vectors(
+@dataclass(frozen=True)
+class VectorLabels:
+    """Features on a grid, known by their positions."""
+
+    labels: pd.Series | pd.DataFrame
+    geometries: np.ndarray  # In pixels.
+    radii: np.ndarray | None  # In metres.
+    flaws: np.ndarray  # Why each feature cannot be sampled, or None.
+    grid: Grid
+    stated_crs: CRS | None
+
+    def usable(self) -> np.ndarray:
+        """The geometries, with None for features that have a flaw."""
+        return np.where(pd.isna(self.flaws), self.geometries, np.array(None))
+
+    def open_claims(self, outlines: np.ndarray) -> Claims:
+        """An account of the features, which have no pixels yet."""
+        claims = Claims(self.labels, self.flaws)
+        positions = shapely.get_x(self.geometries), shapely.get_y(self.geometries)
+        claims.points = np.column_stack(self.grid.to_world(*positions))
+        claims.footprints = Footprints(self.grid, np.arange(len(outlines)), outlines)
+        return claims
+
+
+def read_labels(
     source: Any,
     target: str | Sequence[str] | None,
     grid: Grid,
@@ -28,64 +56,65 @@ def claim_by_vectors(
     y: str | None,
     crs: CRS | None,
     layer: str | None,
-) -> Claims:
-    if (x is None) != (y is None):
-        raise OptionError(f"x={x!r} and y={y!r} name only one coordinate. Give both or neither.")
+    radius: float | str | None,
+    are_presences: bool,
+) -> VectorLabels:
     is_several = isinstance(target, list | tuple)
     targets: list[Any] = [] if target is None else list(target) if is_several else [target]
     if len(set(targets)) < len(targets):
         raise OptionError(f"target={target!r} repeats a column. Name each once.")
-    if layer is not None and (is_table(source) or not isinstance(source, str | os.PathLike)):
-        raise OptionError(f"layer={layer!r} has a meaning only for a vector file. Leave it out.")
-    if is_table(source):
-        frame = read_points(source, targets, x, y, grid)
-    elif x is None:
-        frame = read_vectors(source, layer)
+    title = repr(os.fspath(source)) if isinstance(source, str | os.PathLike) else "the labels"
+    columns = [*targets, radius] if isinstance(radius, str) else targets
+    frame = _read_frame(source, columns, x, y, layer)
+    if are_presences and target is None:
+        table = pd.DataFrame({"presence": 1}, frame.index)
     else:
+        table = target_columns(frame, targets, title)
+    radii = None if radius is None else _radii(frame, radius, title)
+    flaws = np.full(len(frame), None, object)
+    if radii is not None:
+        flaws[np.isnan(radii)] = "no radius"
+    flaws[table.isna().any(axis=1).to_numpy()] = "no label"
+    flaws[np.isnan(shapely.bounds(frame.geometry.array)[:, 0])] = "no geometry"
+    if not pd.isna(flaws).any():
+        values = f" and a value in {list_names(map(repr, columns))}" if columns else ""
+        raise LabelError(
+            f"None of the {len(frame)} features in {title} has a place{values}. Check the file, "
+            "and the column that target= names."
+        )
+    geometries = place(frame, crs, grid, title, is_table(source))
+    labels = table if is_several else table.iloc[:, 0]
+    return VectorLabels(labels, geometries, radii, flaws, grid, crs)
+
+
+def check_metres(option: str, metres: object) -> float:
+    if isinstance(metres, bool) or not isinstance(metres, Real) or not 0 <= float(metres) < np.inf:
+        raise OptionError(f"{option}={metres!r} is not a distance. Give metres, 0 or more.")
+    return float(metres)
+
+
+def _read_frame(
+    source: Any, columns: list[Any], x: str | None, y: str | None, layer: str | None
+) -> gpd.GeoDataFrame:
+    if (x is None) != (y is None):
+        raise OptionError(f"x={x!r} and y={y!r} name only one coordinate. Give both or neither.")
+    if layer is not None and not isinstance(source, str | os.PathLike):
+        raise OptionError(f"layer={layer!r} has a meaning only for a file. Leave it out.")
+    if is_table(source):
+        return read_points(source, columns, x, y, layer)
+    if x is not None:
         raise OptionError("x= and y= are for tables, but these labels have geometries. Omit both.")
-    table = _label_columns(frame, targets)
-    crs = crs or own_crs(frame)
-    is_blank = pd.isna(shapely.bounds(frame.geometry.array)[:, 0])
-    is_unlabelled = table.isna().any(axis=1).to_numpy()
-    if (is_blank | is_unlabelled).all():
-        raise LabelError(
-            f"None of the {len(frame)} features has both a place and a value in "
-            f"{list_names(map(repr, targets))}. Check the file, and the column that target= names."
-        )
-    geometries = onto_grid(frame, crs, grid)
-    geometries[is_unlabelled] = None
-    features, pixels, is_plot = covered_pixels(geometries, grid)
-    if not len(pixels):
-        raise LabelError(
-            f"None of the {len(frame)} labels is on the raster. {describe_miss(frame, crs, grid)} "
-            "If their CRS is missing or wrong, state it with crs=. Check too that x is east "
-            "(longitude) and y north (latitude)."
-        )
-    claims = Claims(table if is_several else table.iloc[:, 0], features, pixels)
-    claims.points = np.column_stack(
-        grid.to_world(shapely.get_x(geometries), shapely.get_y(geometries))
-    )
-    claims.explain(is_blank, "no geometry")
-    claims.explain(is_unlabelled, "no label")
-    claims.explain_unused("off the raster")
-    claims.settle_overlaps(is_plot)
-    return claims
+    return read_vectors(source, layer)
 
 
-def _label_columns(frame: gpd.GeoDataFrame, targets: list[Any]) -> pd.DataFrame:
-    """The targets, with every kind of empty value as missing."""
-    columns = [column for column in frame.columns if column != frame.geometry.name]
-    absent = [name for name in targets if name not in columns]
-    if absent or not targets:
-        problem = f"have no column {absent[0]!r}" if absent else "need a target"
-        raise LabelError(
-            f"The labels {problem}. Name the column to learn with target=, out of: "
-            f"{list_names(columns) or '(none)'}."
+def _radii(frame: gpd.GeoDataFrame, radius: float | str, title: str) -> np.ndarray:
+    shapes = frame.geometry[~(frame.geometry.isna() | frame.geometry.is_empty).to_numpy()]
+    others = shapes[(shapes.count_coordinates() > 1).to_numpy()]
+    if len(others):
+        raise OptionError(
+            f"radius= is for single points, but feature {others.index[0]} of {title} is a "
+            f"{others.iloc[0].geom_type}. Leave it out: summary= alone gives a row a feature."
         )
-    table = pd.DataFrame(frame[targets])
-    for name, column in table.items():
-        if column.dtype.kind == "f":
-            table[name] = column.mask(column.abs() == np.inf)
-        elif column.dtype.kind == "O":
-            table[name] = column.mask(column.astype(str).str.strip().eq("").to_numpy())
-    return table
+    if isinstance(radius, str):
+        return radius_column(frame, radius, title)
+    return np.full(len(frame), check_metres("radius", radius))

@@ -1,23 +1,24 @@
 """Vector files and GeoDataFrames, and their place on a grid."""
 
 import os
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 from typing import Any
+from zipfile import ZipFile, is_zipfile
 
 import geopandas as gpd
 import numpy as np
+import pandas as pd
 import pyogrio
 import shapely
 from pyogrio.errors import DataLayerError, DataSourceError
 from rasterio.crs import CRS
 
 from geoensemble.errors import LabelError, OptionError, SourceError
-from geoensemble.raster.archives import file_behind
-from geoensemble.raster.coverage import split_parts
-from geoensemble.raster.grid import Grid, describe_extent, parse_crs, reproject_points
+from geoensemble.raster.grid import Grid, parse_crs, reproject_points
 from geoensemble.raster.names import list_names
 
-_SHAPEFILE_PARTS = (".shx", ".dbf", ".prj", ".cpg")
+_PARQUET_SUFFIXES = (".parquet", ".geoparquet", ".pq")
+_KML_SUFFIXES = (".kml", ".kmz")
 
 
 def read_vectors(source: Any, layer: str | None = None) -> gpd.GeoDataFrame:
@@ -35,19 +36,59 @@ def read_vectors(source: Any, layer: str | None = None) -> gpd.GeoDataFrame:
             "a GeoDataFrame or a raster."
         )
     address = os.path.expanduser(source)  # noqa: PTH111 - Path would mangle a URL.
+    suffix = Path(address).suffix.lower()
+    if suffix in _PARQUET_SUFFIXES:
+        return _read_parquet(address, layer)
     try:
-        layers = [name for name, kind in pyogrio.list_layers(address) if kind is not None]
-        if layer not in layers and (layer is not None or len(layers) != 1):
-            raise LabelError(
-                f"{address!r} has {len(layers)} layers of geometries ({list_names(layers)}). "
-                "Choose one with layer=, or read it with geopandas and give the GeoDataFrame."
-            )
-        return gpd.read_file(address, layer=layer or layers[0])
-    except (DataSourceError, DataLayerError) as error:
+        return _read_layers(_into_archive(address), layer, is_kml=suffix in _KML_SUFFIXES)
+    except (DataSourceError, DataLayerError, UnicodeDecodeError) as error:
         raise SourceError(
             f"{address!r} cannot be opened as a raster or as vectors: {str(error).rstrip('.')}. "
-            "Check the path, and that a shapefile has its .shx and .dbf beside it."
+            "Check the path, and that a shapefile has its .shx and .dbf beside it. Name one of "
+            "several in an archive as 'labels.zip!folder/labels.shp'."
         ) from error
+
+
+def _into_archive(address: str) -> str:
+    """GDAL looks only at the top of an archive, but people zip the shapefile's folder."""
+    if not address.lower().endswith(".zip") or not is_zipfile(address):
+        return address
+    with ZipFile(address) as archive:
+        members = [PurePosixPath(name) for name in archive.namelist()]
+    # macOS adds a hidden twin of each file.
+    found = [each for each in members if each.suffix.lower() == ".shp" and each.name[0] != "."]
+    return f"{address}!{found[0]}" if len(found) == 1 and found[0].parent.name else address
+
+
+def _read_parquet(address: str, layer: str | None) -> gpd.GeoDataFrame:
+    if layer is not None:
+        raise OptionError(f"layer={layer!r} has no meaning for {address!r}. Leave it out.")
+    try:
+        return gpd.read_parquet(address)
+    except (OSError, ValueError) as error:
+        raise SourceError(
+            f"{address!r} cannot be read as GeoParquet: {str(error).splitlines()[0].rstrip('.')}. "
+            "Check the path. For a plain table, give pandas.read_parquet(path)."
+        ) from error
+
+
+def _read_layers(address: str, layer: str | None, is_kml: bool) -> gpd.GeoDataFrame:
+    layers = [name for name, kind in pyogrio.list_layers(address) if kind is not None]
+    # To GDAL each folder of a KML file is a layer, but to its author they are one set of labels.
+    is_clear = len(layers) == 1 or (is_kml and len(layers) > 0)
+    if layer not in layers and not (layer is None and is_clear):
+        raise LabelError(
+            f"{address!r} has {len(layers)} layers of geometries ({list_names(layers)}). "
+            "Choose one with layer=, or read it with geopandas and give the GeoDataFrame."
+        )
+    if not is_kml:
+        return gpd.read_file(address, layer=layer or layers[0], on_invalid="fix")
+    folders = []
+    for position, name in enumerate(layers):
+        if layer in (None, name):
+            frame = gpd.read_file(address, layer=position, on_invalid="fix")
+            folders.append(frame if "folder" in frame else frame.assign(folder=name))
+    return pd.concat([each for each in folders if len(each)] or folders, ignore_index=True)
 
 
 def own_crs(frame: gpd.GeoDataFrame) -> CRS | None:
@@ -57,7 +98,7 @@ def own_crs(frame: gpd.GeoDataFrame) -> CRS | None:
     return parse_crs(frame.crs.to_wkt())
 
 
-def onto_grid(frame: gpd.GeoDataFrame, crs: CRS | None, grid: Grid) -> np.ndarray:
+def onto_grid(frame: gpd.GeoDataFrame | gpd.GeoSeries, crs: CRS | None, grid: Grid) -> np.ndarray:
     """The geometries in the grid's pixels; None for those that its CRS cannot express.
 
     If either side has no CRS, the coordinates are taken to be in the other's.
@@ -67,6 +108,8 @@ def onto_grid(frame: gpd.GeoDataFrame, crs: CRS | None, grid: Grid) -> np.ndarra
     x, y = points.T
     if crs is not None and grid.crs is not None and crs != grid.crs:
         x, y = reproject_points(x, y, crs, grid.crs)
+    if crs is not None and grid.turn is not None:
+        x = x + grid.turn * _turns(grid, x, geometries, may_be_torn=not crs.is_geographic)
     positions = np.column_stack(grid.to_pixels(x, y))
     is_lost = ~np.isfinite(positions).all(axis=1)
     positions[is_lost] = 0
@@ -75,29 +118,19 @@ def onto_grid(frame: gpd.GeoDataFrame, crs: CRS | None, grid: Grid) -> np.ndarra
     return placed
 
 
-def describe_miss(frame: gpd.GeoDataFrame, crs: CRS | None, grid: Grid) -> str:
-    return (
-        f"They span {describe_extent(frame.total_bounds, crs)}, and the raster "
-        f"{grid.describe_extent()}."
-    )
-
-
-def mask_polygons(mask: Any, grid: Grid) -> tuple[np.ndarray, list[Path]]:
-    """Polygons in the grid's pixels, and the files that they came from."""
-    frame = read_vectors(mask)
-    if not (shapely.get_dimensions(frame.geometry.array) == 2).any():
-        raise OptionError("mask= holds no polygon. Give polygons or a raster.")
-    crs = own_crs(frame)
-    parts, _ = split_parts(onto_grid(frame, crs, grid))
-    polygons = parts[shapely.get_dimensions(parts) == 2]
-    if not shapely.intersects(polygons, shapely.box(0, 0, grid.width, grid.height)).any():
-        raise OptionError(
-            f"No polygon of mask= is on the raster. {describe_miss(frame, crs, grid)} "
-            "Check that it is the right file, and that its CRS is right."
-        )
-    file = file_behind(mask) if isinstance(mask, str | os.PathLike) else None
-    if file is None:
-        return polygons, []
-    ends = _SHAPEFILE_PARTS if file.suffix.lower() == ".shp" else ()
-    beside = (file.with_suffix(each) for end in ends for each in (end, end.upper()))
-    return polygons, [file, *filter(Path.is_file, beside)]
+def _turns(grid: Grid, x: np.ndarray, geometries: np.ndarray, may_be_torn: bool) -> np.ndarray:
+    """Turns of the globe that bring longitudes to a grid that runs to 360 or past the date line."""
+    (left, _, right, _), turn = grid.bounds, grid.turn
+    assert turn is not None
+    # Numbers beyond a whole turn are no longitudes, and must not be wrapped onto the raster.
+    middle = (left + right) / 2
+    turns = np.round((middle - np.where(np.abs(x) <= turn, x, middle)) / turn)
+    if not turns.any():
+        return turns
+    sizes = shapely.get_num_coordinates(shapely.get_parts(geometries))
+    table = pd.DataFrame({"turns": turns, "given": x, "moved": x + turns * turn})
+    parts = table.groupby(np.repeat(np.arange(len(sizes)), sizes))
+    spans = parts.transform("max") - parts.transform("min")
+    # A part moves as a whole, unless it is a small one that reprojection tore at the date line.
+    is_torn = may_be_torn & (spans["moved"] < turn / 36) & (spans["given"] < turn - 1e-6)
+    return np.where((spans["turns"] == 0) | is_torn, turns, 0)

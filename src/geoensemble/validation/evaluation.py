@@ -13,6 +13,8 @@ from geoensemble.folds import nesting
 from geoensemble.folds.fitting import take_rows
 from geoensemble.folds.out_of_fold import Learner, Outcome, out_of_fold
 from geoensemble.folds.targets import Targets, read_targets, target_names
+from geoensemble.label_text import refuse_twins
+from geoensemble.raster.caps import check_seed
 from geoensemble.raster.samples import Samples
 from geoensemble.validation.protocols import independent_protocol, outer_splits
 from geoensemble.validation.report import Report
@@ -57,6 +59,7 @@ def evaluate(
     True
     """
     _check_arguments(model, samples, cv, test)
+    check_seed(random_state)
     random = check_random_state(random_state)
     targets = read_targets(samples.X, samples.y, classify=is_classifier(model))
     # The folds are drawn first, so that they are the same for every model.
@@ -115,7 +118,10 @@ def _test_targets(test: Samples, samples: Samples, targets: Targets) -> Targets:
         if y.ndim == 1 or not set(wanted) <= set(found):
             raise LabelError(f"the targets are {wanted}, but {found} in the test samples.")
         y = y.rename(columns=str)[wanted]
-    truth = read_targets(test.X, y, classify=targets.classes is not None)
+    truth = read_targets(test.X, y, classify=targets.classes is not None, is_checked=True)
+    if targets.classes is not None and not targets.are_declared:
+        labels = sorted(_classes_in(targets) | _classes_in(truth), key=str)
+        refuse_twins(labels, "the training and test samples")
     if targets.classes is not None and not _classes_in(truth) & _classes_in(targets):
         raise LabelError(
             f"the test samples' classes {sorted(_classes_in(truth))} are none of those learned, "

@@ -16,6 +16,7 @@ from geoensemble.folds.splitting import (
     in_lone_groups,
 )
 from geoensemble.folds.targets import Targets
+from geoensemble.raster.joining import shared_groups
 from geoensemble.raster.samples import Samples
 
 DEFAULT_FOLDS = 5
@@ -55,8 +56,7 @@ def _whole_groups(targets: Targets, count: int, random: np.random.RandomState) -
 def independent_protocol(samples: Samples, test: Samples) -> str:
     """The description of a test on other samples, which tells if they are not independent."""
     shared = _fingerprints(test).isin(_fingerprints(samples)).to_numpy()
-    if test._origin == samples._origin:
-        shared = shared | np.isin(test.groups, samples.groups)
+    shared = shared | np.isin(test.groups, shared_groups(samples, test))
     if not shared.any():
         return "independent test samples"
     _warn(

@@ -1,0 +1,58 @@
+"""Text that would pass for classes and is not: numbers, and one class spelled in two ways."""
+
+import unicodedata
+from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
+
+from geoensemble.errors import LabelError
+
+AS_CATEGORY = "If they are classes as they stand, give a column with .astype('category')"
+
+# A number, perhaps in a dress that we do not undo: "<0.5", "1 234,5", "(3)", "12 %", "4 t/ha".
+_DRESSED = (
+    r"^\W*(?P<number>\d+(?:[\s.,'\N{RIGHT SINGLE QUOTATION MARK}]\d{3})*(?:[.,]\d+)?"
+    r"(?:[eE][-+]?\d+)?)\W*(?P<unit>[^\W\d]\S{0,7})?\W*$"
+)
+
+
+def numbers_among(text: pd.Series) -> pd.Series:
+    """The number in each distinct value that is one, if most are. Else nothing.
+
+    Codes and ranges are no numbers.
+
+    >>> numbers_among(pd.Series(["<0.5", "1 234,5", "lost", "lost"])).tolist()
+    ['0.5', '1 234,5']
+    >>> numbers_among(pd.Series(["1.1.2", "0-10", "3a", "4 wood", "5"])).tolist()
+    []
+    """
+    distinct = text.dropna().drop_duplicates().astype(object).reset_index(drop=True)
+    found = distinct.str.extract(_DRESSED).dropna(subset="number")
+    # Letters after a number are a unit if most values share them, or if it has a fraction.
+    is_shared = 2 * found["unit"].map(found["unit"].value_counts()) > max(2, len(distinct))
+    numbers = found["number"][found["unit"].isna() | is_shared | has_fraction(found["number"])]
+    return numbers if 2 * len(numbers) > len(distinct) else numbers.iloc[:0]
+
+
+def has_fraction(numbers: pd.Series) -> pd.Series:
+    return numbers.astype(object).str.contains(r"[.,]").astype(bool)
+
+
+def describe_twins(labels: Iterable[Any]) -> str | None:
+    """Those of some distinct labels that differ only by case or spaces, if any do."""
+    spellings: dict[str, list[str]] = {}
+    for label in labels:
+        if isinstance(label, str):
+            key = "".join(unicodedata.normalize("NFC", label).casefold().split())
+            spellings.setdefault(key, []).append(repr(str(label)))
+    twins = [" and ".join(each) for each in spellings.values() if len(each) > 1]
+    return f"{'; '.join(twins[:10])} differ only by case or spaces" if twins else None
+
+
+def refuse_twins(labels: Iterable[Any], place: str) -> None:
+    if twins := describe_twins(labels):
+        raise LabelError(
+            f"In {place}, the labels {twins}, and would be learned as different classes. Spell "
+            f"each class in one way, as .str.strip().str.lower() does. {AS_CATEGORY}."
+        )

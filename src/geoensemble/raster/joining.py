@@ -1,0 +1,131 @@
+"""Several tables of samples as one."""
+
+from collections import Counter
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+from uuid import UUID, uuid4
+
+import numpy as np
+import pandas as pd
+from pandas.api.types import union_categoricals
+from rasterio.crs import CRS
+
+from geoensemble.errors import BandError, CRSError, LabelError
+from geoensemble.grouping import grouped_index
+from geoensemble.label_text import refuse_twins
+from geoensemble.raster.footprints import Footprints, same_places
+from geoensemble.raster.grid import name_crs, reproject_points
+from geoensemble.raster.names import list_names
+from geoensemble.raster.runs import components
+
+if TYPE_CHECKING:
+    from geoensemble.raster.samples import Samples
+
+
+def join(parts: list["Samples"], same_labels: bool) -> "Samples":
+    first = parts[0]
+    for part in parts[1:]:
+        _check_joinable(first, part)
+    tables = {part._origin: part for part in parts}
+    groups, footprints = _regroup(parts, same_labels)
+    index = grouped_index(groups)
+    columns = {name: _join([part.X[name] for part in parts]) for name in first.X}
+    coords = np.concatenate([_coordinates_in(part, first.crs) for part in parts])
+    counts = sum((Counter(table.dropped_pixels) for table in tables.values()), Counter())
+    return replace(
+        first,
+        X=pd.DataFrame(columns, index=index),
+        y=_join_labels([part.y for part in parts]).set_axis(index),
+        coords=pd.DataFrame(coords, index, ["x", "y"]),
+        dropped=pd.concat([table.dropped for table in tables.values()], ignore_index=True),
+        dropped_pixels=dict(counts),
+        _origin=first._origin if len(tables) == 1 else uuid4(),
+        _footprints=footprints,
+    )
+
+
+def shared_groups(samples: "Samples", other: "Samples") -> np.ndarray:
+    """The groups of `other` that are groups of `samples` too, or lie where one does."""
+    if samples._origin == other._origin:
+        return np.intersect1d(samples.groups, other.groups)
+    present = [np.unique(each.groups) for each in (samples, other)]
+    tables = [
+        [footprints.renumbered(groups, groups) for footprints in each._footprints]
+        for each, groups in zip((samples, other), present, strict=True)
+    ]
+    return same_places(tables, samples.grid)[1]
+
+
+def _regroup(
+    parts: list["Samples"], same_labels: bool
+) -> tuple[np.ndarray, tuple[Footprints, ...]]:
+    """The group of each row once the parts are joined, and where those groups lie."""
+    tables: dict[UUID, list[Samples]] = {}
+    for part in parts:
+        tables.setdefault(part._origin, []).append(part)
+    if len(tables) == 1:
+        return np.concatenate([part.groups for part in parts]), parts[0]._footprints
+    offsets, places, count = {}, [], 0
+    for origin, pieces in tables.items():
+        present = np.unique(np.concatenate([piece.groups for piece in pieces]))
+        offsets[origin] = 0 if same_labels else count
+        numbers = present + offsets[origin]
+        places.append([each.renumbered(present, numbers) for each in pieces[0]._footprints])
+        count = max(count, numbers.max(initial=-1) + 1)
+    pairs = np.empty((2, 0), int) if same_labels else same_places(places, parts[0].grid)
+    # Groups in one place take the number of the first of them.
+    sets = components(count, pairs[0], pairs[1])
+    merged = np.unique(sets, return_index=True)[1][sets]
+    groups = np.concatenate([merged[part.groups + offsets[part._origin]] for part in parts])
+    return groups, tuple(replace(f, groups=merged[f.groups]) for table in places for f in table)
+
+
+def _check_joinable(first: "Samples", other: "Samples") -> None:
+    bands = [
+        {f"{name} (categorical)" if dtype == "category" else name for name, dtype in dtypes.items()}
+        for dtypes in (first.X.dtypes, other.X.dtypes)
+    ]
+    if bands[0] != bands[1]:
+        raise BandError(
+            f"Only some of the samples have {list_names(sorted(bands[0] ^ bands[1]))}. Open each "
+            "stack with the same names= and categorical=."
+        )
+    kinds = [
+        f"the targets {list_names(sorted(y))}"
+        if y.ndim > 1
+        else ("numbers" if np.asarray(y).dtype.kind in "iufb" else "text")
+        for y in (first.y, other.y)
+    ]
+    if kinds[0] != kinds[1]:
+        raise LabelError(
+            f"Some samples are labelled with {kinds[0]} and some with {kinds[1]}. "
+            "Sample each with the same kind of target."
+        )
+    if (first.crs is None) != (other.crs is None):
+        raise CRSError(
+            f"Samples in {name_crs(first.crs)} cannot be joined to ones in {name_crs(other.crs)}. "
+            "Open the stack that has none with crs=."
+        )
+
+
+def _join(columns: list[pd.Series]) -> Any:
+    if columns[0].dtype == "category":
+        return union_categoricals(columns, sort_categories=True)
+    return np.concatenate(columns)
+
+
+def _join_labels(labels: list[pd.Series]) -> pd.Series:
+    joined = pd.concat(labels)
+    if joined.ndim > 1 or joined.dtype.kind != "O":
+        return joined
+    if all(each.dtype == "category" for each in labels):
+        return joined.astype("category")
+    refuse_twins(joined.unique(), "the joined samples")
+    return joined
+
+
+def _coordinates_in(samples: "Samples", crs: CRS | None) -> np.ndarray:
+    x, y = samples.coords.to_numpy().T
+    if samples.crs != crs:
+        x, y = reproject_points(x, y, samples.crs, crs)
+    return np.column_stack([x, y])

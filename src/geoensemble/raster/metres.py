@@ -1,0 +1,79 @@
+"""Distances on the ground between positions in pixels, whatever the CRS."""
+
+import numpy as np
+import pyproj
+from rasterio.crs import CRS
+
+from geoensemble.errors import CRSError
+from geoensemble.raster.grid import Grid, window_lattice
+
+# A projection this true to scale, as UTM is, measures for itself, so circles match those of a GIS.
+_TRUE_TO_SCALE = 0.002
+
+
+class Ruler:
+    """Turns positions in pixels into points whose straight distances are metres."""
+
+    def __init__(self, grid: Grid, stated: CRS | None, option: str) -> None:
+        known = grid.crs or stated
+        if known is None:
+            raise CRSError(
+                f"{option} is in metres, but the stack has no CRS, so its unit is unknown. "
+                "Open it with RasterStack(..., crs=)."
+            )
+        self._grid, self._crs = grid, pyproj.CRS(known.to_wkt())
+        self._is_flat = self._crs.geodetic_crs is None
+        if not self._is_flat:
+            self._to_angles = pyproj.Transformer.from_crs(
+                self._crs, self._crs.geodetic_crs, always_xy=True
+            )
+            self._is_flat = self._crs.is_projected and self._is_true_to_scale()
+
+    def place(self, columns: np.ndarray, rows: np.ndarray) -> np.ndarray:
+        """A row of coordinates for each position: on the map, or in space around the Earth."""
+        x, y = self._grid.to_world(columns, rows)
+        if self._is_flat:
+            return np.column_stack([x, y]) * self._unit(self._crs)
+        angles = np.array(self._to_angles.transform(x, y)) * self._unit(self._crs.geodetic_crs)
+        east, north = np.where(np.isfinite(angles), angles, np.nan)
+        shape = self._crs.ellipsoid
+        assert shape is not None
+        squash = (shape.semi_minor_metre / shape.semi_major_metre) ** 2
+        normal = shape.semi_major_metre / np.sqrt(1 - (1 - squash) * np.sin(north) ** 2)
+        ring = normal * np.cos(north)
+        return np.column_stack(
+            [ring * np.cos(east), ring * np.sin(east), normal * squash * np.sin(north)]
+        )
+
+    def reach(
+        self, columns: np.ndarray, rows: np.ndarray, metres: float | np.ndarray
+    ) -> np.ndarray:
+        """How many columns and rows a circle around each position spans to each side, at most."""
+        right, down = self.steps(columns, rows)
+        lengths = np.array([(down**2).sum(1), (right**2).sum(1)])
+        with np.errstate(all="ignore"):
+            reach = (
+                1.05 * metres * np.sqrt(lengths / (lengths.prod(0) - (right * down).sum(1) ** 2))
+            )
+        # At a pole, and off the globe, no bound is known but the grid's.
+        return np.fmin(reach, 2 * max(self._grid.shape))
+
+    def steps(self, columns: np.ndarray, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The way of one pixel to the right, and of one down."""
+        return (
+            self.place(columns + 0.5, rows) - self.place(columns - 0.5, rows),
+            self.place(columns, rows + 0.5) - self.place(columns, rows - 0.5),
+        )
+
+    def _is_true_to_scale(self) -> bool:
+        a, b, _, d, e, _ = self._grid.transform[:6]
+        on_map = np.hypot([a, b, a + b], [d, e, d + e]) * self._unit(self._crs)
+        right, down = self.steps(*window_lattice(self._grid.window, 3))
+        on_ground = np.linalg.norm([right, down, right + down], axis=2).T
+        return bool((np.abs(on_ground / on_map - 1) < _TRUE_TO_SCALE).all())
+
+    @staticmethod
+    def _unit(crs: pyproj.CRS | None) -> float:
+        """In metres or radians."""
+        assert crs is not None
+        return crs.axis_info[0].unit_conversion_factor
