@@ -35,6 +35,7 @@ from .errors import SourceError as SourceError
 from .errors import WriteError as WriteError
 from .mapping.predict import predict_map as predict_map
 from .raster.map import Map as Map
+from .raster.mask import Mask as Mask
 from .raster.samples import Samples as Samples
 from .raster.stack import RasterStack as RasterStack
 from .validation.evaluation import evaluate as evaluate

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+import rasterio
 from affine import Affine
 from pyproj import Transformer
 from rasterio.windows import Window
@@ -79,6 +80,90 @@ def test_south_up_source(raster, transform):
     values = np.arange(12, dtype="float32").reshape(3, 4)
     flipped = raster(values[::-1], transform=transform @ Affine(1, 0, 0, 0, -1, 3))
     np.testing.assert_array_equal(RasterStack([raster(values), flipped]).read(), [values] * 2)
+
+
+def test_palette_is_not_interpolated_unless_asked(raster, transform):
+    path = raster(np.array([[10, 90], [90, 10]], "uint8"), transform=transform @ Affine.scale(4))
+    with rasterio.open(path, "r+") as dataset:
+        dataset.write_colormap(1, {10: (0, 0, 255), 90: (0, 255, 0)})
+    like = raster(np.ones((8, 8), "uint8"))
+    assert np.unique(RasterStack(path, like=like).read()).tolist() == [10, 90]
+    assert len(np.unique(RasterStack(path, like=like, resampling="bilinear").read())) > 2
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_code_is_invented_on_any_grid(raster, transform, seed):
+    random = np.random.default_rng(seed)
+    codes = random.choice([0, 11, 90, 2**24 + 1], (60, 60)).astype("int32")
+    skewed = Affine.rotation(random.uniform(-40, 40)) @ Affine.scale(2 ** random.uniform(-2, 2))
+    source = raster(codes, nodata=0, transform=transform @ skewed)
+    like = raster(np.ones((40, 40), "uint8"))
+    read = RasterStack({"soil": source}, like=like, categorical="soil").read()
+    assert np.unique(read[np.isfinite(read)]).tolist() == [11, 90, 2**24 + 1]
+
+
+def test_packed_and_unpacked_copies_warp_alike(raster, transform):
+    stored = np.random.default_rng(0).integers(0, 9, (2, 9, 9), "int16")
+    place = {"transform": transform @ Affine.scale(2.5), "nodata": 0}
+    packed = raster(stored, scales=(0.5, 2), offsets=(-100, 7), **place)
+    unpacked = np.where(stored, [stored[0] * 0.5 - 100, stored[1] * 2 + 7], 0)
+    like = raster(np.ones((20, 20), "uint8"))
+    reads = [RasterStack(each, like=like).read() for each in (packed, raster(unpacked, **place))]
+    np.testing.assert_allclose(*reads, rtol=1e-6)
+
+
+WORLDS = {
+    "0 to 360": (Affine(1, 0, 0, 0, -1, 90), 360),
+    "-180 to 180": (Affine(1, 0, -180, 0, -1, 90), 360),
+    "across the date line": (Affine(0.7, 0, 150, 0, -1, 90), 100),
+}
+VIEWS = {
+    "shifted": (4326, Affine(1, 0, -180, 0, -1, 10)),
+    "Greenwich": (4326, Affine(1.3, 0, -190.02, 0, -0.9, 10.03)),
+    "Pacific": (4326, Affine(0.3, 0, 140.02, 0, -0.3, 10.03)),
+    "UTM 60": (32660, Affine(3000, 0, 300_000, 0, -3000, 900_000)),
+    "UTM 1": (32601, Affine(70_000 / 60, 0, 10_000, 0, -70_000, 900_000)),
+}
+
+
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("world", WORLDS)
+def test_longitudes_meet_however_they_are_counted(raster, positions, world, view):
+    (place, width), (crs, seen) = WORLDS[world], VIEWS[view]
+    source = positions(180, width, transform=place, crs="EPSG:4326")
+    like = raster(np.ones((9, 360), "uint8"), transform=seen, crs=f"EPSG:{crs}")
+    stack = RasterStack(source, like=like, resampling="nearest")
+    rows, columns = np.indices((9, 360)) + 0.5
+    lon, lat = Transformer.from_crs(crs, 4326, always_xy=True).transform(*seen @ (columns, rows))
+    exact = np.array([90 - lat, (lon - place.c) % 360 / place.a])
+    expected = np.where(exact[1] < width, np.floor(exact), np.nan)
+    is_clear = (np.abs(exact - exact.round()) > 1e-3).all(axis=0)
+    np.testing.assert_array_equal(stack.read()[:, is_clear], expected[:, is_clear])
+
+
+@pytest.mark.parametrize("method", ["bilinear", "average"])
+@pytest.mark.parametrize("view", VIEWS)
+@pytest.mark.parametrize("west", [0, -180])
+def test_smooth_world_has_no_seam(raster, west, view, method):
+    crs, seen = VIEWS[view]
+    wave = np.tile(np.cos(np.radians(west + np.arange(0.25, 360, 0.5))), (60, 1))
+    source = raster(wave, transform=Affine(0.5, 0, west, 0, -0.5, 20), crs="EPSG:4326")
+    like = raster(np.ones((9, 360), "uint8"), transform=seen, crs=f"EPSG:{crs}")
+    rows, columns = np.indices((9, 360)) + 0.5
+    lon, _ = Transformer.from_crs(crs, 4326, always_xy=True).transform(*seen @ (columns, rows))
+    read = RasterStack(source, like=like, resampling=method).read()[0]
+    np.testing.assert_allclose(read, np.cos(np.radians(lon)), atol=0.015)
+
+
+def test_no_gap_around_a_pole(raster):
+    wave = np.tile(np.cos(np.radians(np.arange(0.25, 360, 0.5))), (80, 1))
+    source = raster(wave, transform=Affine(0.5, 0, 0, 0, -0.5, 90), crs="EPSG:4326")
+    seen = Affine(1e4, 0, -9e5, 0, -1e4, 9e5)
+    like = raster(np.ones((200, 200), "uint8"), transform=seen, crs="EPSG:3413")
+    rows, columns = np.indices((200, 200)) + 0.5
+    lon, lat = Transformer.from_crs(3413, 4326, always_xy=True).transform(*seen @ (columns, rows))
+    read = RasterStack(source, like=like).read()[0]
+    np.testing.assert_allclose(read[lat < 89.5], np.cos(np.radians(lon[lat < 89.5])), atol=0.05)
 
 
 def test_interpolating_a_named_categorical_band(raster):

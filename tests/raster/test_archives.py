@@ -36,6 +36,8 @@ def archives(raster, tmp_path, monkeypatch):
         ("/vsizip/FOLDER/a.zip/inner/dem.tif", "a.zip"),
         ("/vsizip/{FOLDER/download}/inner/dem.tif", "download"),
         ("zip://FOLDER/a.zip!inner/dem.tif", "a.zip"),
+        ("a.zip/inner/dem.tif", "a.zip"),
+        ("FOLDER/a.zip!inner/dem.tif", "a.zip"),
         ("/vsitar/FOLDER/a.tar/dem.tif", "a.tar"),
         ("/vsizip/{/vsitar/FOLDER/a.tar/a.zip}/inner/dem.tif", "a.tar"),
         ("/vsigzip/FOLDER/dem.tif.gz", "dem.tif.gz"),
@@ -56,6 +58,31 @@ def test_archive_is_found_behind_a_vrt_and_an_array(tmp_path):
     assert RasterStack("dem.vrt").files == (tmp_path / "dem.vrt", tmp_path / "a.zip")
     with rioxarray.open_rasterio(address) as array:
         assert RasterStack(array).files == (tmp_path / "a.zip",)
+
+
+@pytest.mark.parametrize("folder", ["Côte d'Ivoire 2024", "地图 #1 (50%) [a]!"], ids=["fr", "zh"])
+@pytest.mark.parametrize(
+    "address",
+    [
+        "{}/été 1.tif",
+        "{}/a b.zip/été 1.tif",
+        "/vsizip/{}/a b.zip/été 1.tif",
+        'NETCDF:"{}/été 1.nc":Band1',
+    ],
+    ids=["file", "member", "vsizip", "subdataset"],
+)
+def test_any_name_at_any_relative_address(raster, tmp_path, monkeypatch, folder, address):
+    values = np.arange(20, dtype="int16").reshape(1, 4, 5)
+    path = raster(values, f"{folder}/été 1")
+    rasterio.shutil.copy(path, path.with_suffix(".nc"), driver="netCDF")
+    with zipfile.ZipFile(path.with_name("a b.zip"), "w") as archive:
+        archive.write(path, path.name)
+    monkeypatch.chdir(tmp_path)
+    stack = RasterStack(address.format(folder))
+    monkeypatch.chdir(tmp_path.parent)
+    np.testing.assert_array_equal(stack.read(), values)
+    assert stack.names == ["Band1" if "NETCDF" in address else "été 1"]
+    assert [file.parent for file in stack.files] == [path.parent]
 
 
 def test_all_files_of_a_polygon_mask_are_inputs(positions, features, tmp_path):

@@ -3,6 +3,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
+import rasterio.shutil
 from affine import Affine
 from rasterio.enums import ColorInterp
 
@@ -60,6 +61,14 @@ def test_undeclared_fill_is_told_once_and_can_be_kept(raster, fill, dtype, count
     assert not np.isnan(RasterStack(path, nodata=False).read()).any()
 
 
+def test_tag_too_long_for_a_double(raster, tmp_path):
+    least = np.iinfo("int64").min
+    rasterio.shutil.copy(raster([[least, least + 2]]), path := tmp_path / "a.vrt", driver="VRT")
+    tag = f"<NoDataValue>{least + 2}</NoDataValue></VRTRasterBand>"
+    path.write_text(path.read_text().replace("</VRTRasterBand>", tag))
+    np.testing.assert_array_equal(RasterStack(path).read(), [[[float(least), np.nan]]])
+
+
 def test_told_once_among_threads(raster):
     stack = RasterStack(raster(holed(-9999, "int16")))
     with warnings.catch_warnings(record=True) as told, ThreadPoolExecutor(8) as pool:
@@ -81,6 +90,12 @@ def test_alpha_masks_any_number_of_bands_and_is_no_feature(raster, count):
     stack = RasterStack(raster(values, colorinterp=kinds, photometric="minisblack"))
     assert stack.shape[0] == count
     assert_hole(stack)
+
+
+def test_fourth_band_of_flags_is_data(raster):
+    flags = np.eye(4, dtype="uint8")[:, None]
+    np.testing.assert_array_equal(RasterStack(raster(flags)).read(), flags)
+    assert_hole(RasterStack(raster(np.array([PICTURE] * 3 + [~HOLE], "uint8"))))
 
 
 def test_infrared_tagged_as_alpha_is_data(raster):

@@ -14,7 +14,8 @@ from rasterio.io import MemoryFile
 from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
-from geoensemble import BandError, OptionError, RasterError, RasterStack, SourceError
+from geoensemble import BandError, LabelError, OptionError, RasterError, RasterStack, SourceError
+from geoensemble.raster.gathering import gather
 
 VALUES = np.arange(1, 41, dtype="int16").reshape(2, 4, 5)
 
@@ -49,6 +50,43 @@ def test_frame_has_valid_pixels_wide_floats_and_categories(raster):
     assert frame["soil"].cat.categories.tolist() == [10, 30]
 
 
+def test_partly_missing_pixels_on_request(raster):
+    bands = {
+        "small": raster(np.array([[1, 9, 9, 4]], "uint8"), nodata=9),
+        "large": raster(np.array([[2**24 + 1, 9, 5, 9]], "int32"), nodata=9),
+        "soil": raster(np.array([[30, 9, 9, 10]], "uint8"), nodata=9),
+    }
+    stack = RasterStack(bands, categorical="soil")
+    frame = stack.to_frame(allow_missing=True)
+    assert frame.index.tolist() == [(0, 0), (0, 2), (0, 3)]
+    assert frame.dtypes.tolist() == ["float32", "float64", "category"]
+    assert frame["soil"].cat.categories.dtype == "int64"
+    expected = [[1, 2**24 + 1, 30], [np.nan, 5, np.nan], [4, np.nan, 10]]
+    np.testing.assert_array_equal(frame.astype(float), expected)
+    valid, values = gather(stack, np.array([3, 1, 2, 0]), 1, allow_missing=True)
+    assert valid.tolist() == [True, False, True, True]
+    np.testing.assert_array_equal(np.transpose(values)[valid], expected[::-1])
+
+
+def test_stack_as_a_source_keeps_names_gaps_and_kinds(raster):
+    values = np.array([[[1, 7, -9999]], [[4, 5, 7]], [[0, 1, 1]]], "int16")
+    path = raster(values, nodata=7)
+    inner = RasterStack(path, nodata=False, categorical="band_3").select(["band_3", "band_1"])
+    outer = RasterStack([inner, raster(values[2], "dem")])
+    assert (outer.names, outer.categorical) == (["band_3", "band_1", "dem"], ["band_3"])
+    assert path in outer.files
+    np.testing.assert_array_equal(outer.select("band_1").read(), [[[1, np.nan, -9999]]])
+
+
+def test_stack_as_labels(raster):
+    stack, labels = RasterStack(raster(VALUES)), raster([VALUES[0] % 3, VALUES[0]])
+    with pytest.raises(LabelError, match="Is 0 a label"):
+        stack.sample(RasterStack(labels).select("band_1"))
+    samples = stack.sample(RasterStack(labels, nodata=0).select("band_1"))
+    assert len(samples) == 14
+    assert samples.y.tolist() == (samples.X["band_1"] % 3).tolist()
+
+
 def test_fractions_are_not_categories(raster):
     with pytest.raises(BandError, match=r"holds 1\.5"):
         RasterStack({"soil": raster([[1.5]])}, categorical="soil").to_frame()
@@ -69,31 +107,14 @@ def test_relative_path_survives_a_change_of_folder(raster, tmp_path, monkeypatch
     np.testing.assert_array_equal(stack.read(), VALUES)
 
 
-def test_url_on_loopback(raster, monkeypatch):
-    server = """
-import http.server, pathlib, sys
-content = pathlib.Path(sys.argv[1]).read_bytes()
-class Handler(http.server.BaseHTTPRequestHandler):
-    def do_HEAD(self):
-        self.send_response(200 if self.path == "/dem.tif?key=1" else 404)
-        self.send_header("Content-Length", len(content))
-        self.end_headers()
-    def do_GET(self):
-        self.do_HEAD()
-        self.wfile.write(content)
-server = http.server.HTTPServer(("127.0.0.1", 0), Handler)
-print(server.server_port, flush=True)
-server.serve_forever()
-"""
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
-    command = [sys.executable, "-c", server, raster(VALUES[0])]
-    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
-        try:
-            stack = RasterStack(f"http://127.0.0.1:{int(process.stdout.readline())}/dem.tif?key=1")
-            assert (stack.names, stack.files) == (["dem"], ())
-            np.testing.assert_array_equal(stack.read(), VALUES[:1])
-        finally:
-            process.kill()
+def test_mosaic_that_lost_a_file_is_an_error_each_time(raster, tmp_path):
+    rasterio.shutil.copy(inner := raster(VALUES), tmp_path / "scene.vrt", driver="VRT")
+    stack = RasterStack(tmp_path / "scene.vrt")
+    inner.unlink()
+    with stack.open_reader() as reader:
+        for _ in range(2):
+            with pytest.raises(SourceError, match=r"scene\.vrt"):
+                reader.read()
 
 
 def test_datasets_may_be_closed_once_given(raster, transform):

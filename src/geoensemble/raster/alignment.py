@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -14,7 +15,8 @@ from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
 from geoensemble.raster.bands import invents_values
-from geoensemble.raster.grid import TILE, Grid, overlap, slices_within, tiles_touching
+from geoensemble.raster.grid import TILE, Grid, overlap, shifted, slices_within, tiles_touching
+from geoensemble.raster.longitudes import copies_on, is_torn, mended_footprint
 from geoensemble.raster.missing import unless_empty
 
 # The most source pixels, along one side, that go into one tile.
@@ -47,8 +49,10 @@ class Alignment:
 
     def __init__(self, source: Grid, target: Grid) -> None:
         self.source, self.target = source, target
-        self.offset = target.offset_in(source)
-        self._sizes = (1.0, 1.0) if self.offset is not None else target.pixel_size_in(source)
+        self._copies = [(copy, target.offset_in(copy)) for copy in copies_on(source, target)]
+        self._is_torn = is_torn(source, target)
+        self._is_shift = all(offset is not None for _, offset in self._copies)
+        self._sizes = (1.0, 1.0) if self._is_shift else target.pixel_size_in(source)
         self._shares_frame = source.shares_frame(target)
         coarseness = max(1.0, *self._sizes)
         halvings = math.ceil(math.log2(max(1, TILE * coarseness / _LARGEST_SOURCE_SIDE)))
@@ -56,7 +60,7 @@ class Alignment:
         self._margin = math.ceil(3 * coarseness) + 1  # Lanczos reaches three pixels.
 
     def default_resampling(self, is_categorical: bool) -> Resampling | None:
-        if self.offset is not None:
+        if self._is_shift:
             return None
         if math.prod(self._sizes) > 1.05:
             return Resampling.mode if is_categorical else Resampling.average
@@ -70,33 +74,51 @@ class Alignment:
         methods: Sequence[Resampling | None],
     ) -> list[Layer]:
         """A window of the target, from `fetch`, which reads windows inside the source."""
-        if self.offset is not None:
-            left, top = window.col_off + self.offset[0], window.row_off + self.offset[1]
-            return self._fetch_padded(Window(left, top, window.width, window.height), fetch, dtypes)
+        layers: list[Layer] = []
+        for copy, offset in self._copies:
+            if self._is_shift and offset is not None:
+                found = self._fetch_padded(shifted(window, *offset), fetch, dtypes)
+            else:
+                found = self._read_warped(copy, window, fetch, dtypes, methods)
+            layers = list(map(_patched, layers, found)) if layers else found
+        return layers
+
+    def _read_warped(
+        self,
+        copy: Grid,
+        window: Window,
+        fetch: Fetch,
+        dtypes: Sequence[np.dtype],
+        methods: Sequence[Resampling | None],
+    ) -> list[Layer]:
         shape = (window.height, window.width)
         warped = [np.full(shape, np.nan, np.result_type(np.float32, dtype)) for dtype in dtypes]
         for whole_tile in tiles_touching(window, self._tile, self._tile):
             tile = overlap(whole_tile, self.target.window)
-            needed = self._source_window(tile)
+            seen, needed = self._source_window(copy, tile)
             if needed is None:
                 continue
             part = overlap(tile, window)
             layers = self._fetch_padded(needed, fetch, dtypes)
             for positions in _alike(layers, methods):
                 alike = [layers[position] for position in positions]
-                results = self._warp(alike, needed, tile, methods[positions[0]])
+                results = self._warp_layers(alike, seen.crop(needed), tile, methods[positions[0]])
                 for position, result in zip(positions, results, strict=True):
                     warped[position][slices_within(part, window)] = result[
                         slices_within(part, tile)
                     ]
         return [_as_layer(*each) for each in zip(warped, dtypes, methods, strict=True)]
 
-    def _source_window(self, tile: Window) -> Window | None:
-        needed = self.target.footprint_in(self.source, tile, self._margin)
-        if overlap(needed, self.source.window) is None:
-            return None
+    def _source_window(self, copy: Grid, tile: Window) -> tuple[Grid, Window | None]:
+        """The source as GDAL should see it for a tile, and the window that the tile needs."""
+        if self._is_torn:
+            copy, needed = mended_footprint(copy, self.target, tile, self._margin)
+        else:
+            needed = self.target.footprint_in(copy, tile, self._margin)
+        if overlap(needed, copy.window) is None:
+            return copy, None
         # A rim of missing pixels keeps GDAL from smearing the source's edge outward.
-        return overlap(needed, Window(-1, -1, self.source.width + 2, self.source.height + 2))
+        return copy, overlap(needed, Window(-1, -1, copy.width + 2, copy.height + 2))
 
     def _fetch_padded(
         self, window: Window, fetch: Fetch, dtypes: Sequence[np.dtype]
@@ -115,24 +137,40 @@ class Alignment:
             layers[position] = Layer(values, missing)
         return layers
 
-    def _warp(
-        self, layers: list[Layer], window: Window, tile: Window, method: Resampling | None
+    def _warp_layers(
+        self, layers: list[Layer], piece: Grid, tile: Window, method: Resampling | None
     ) -> np.ndarray:
         missing = layers[0].missing
         dtype = np.result_type(np.float32, layers[0].values.dtype)
         values = np.array([layer.values for layer in layers], dtype)
         if missing is not None:
             values[:, missing] = np.nan
-        source = self.source.transform @ Affine.translation(window.col_off, window.row_off)
-        target = self.target.transform @ Affine.translation(tile.col_off, tile.row_off)
-        source_crs, target_crs = self.source.crs, self.target.crs
+        warp = partial(
+            self._warp, has_gaps=missing is not None, piece=piece, tile=tile, method=method
+        )
+        if method is not Resampling.mode or np.array_equal(
+            values, values.astype(np.float32), equal_nan=True
+        ):
+            return warp(values)
+        return np.array([_by_ranks(warp, band) for band in values])
+
+    def _warp(
+        self,
+        values: np.ndarray,
+        has_gaps: bool,
+        piece: Grid,
+        tile: Window,
+        method: Resampling | None,
+    ) -> np.ndarray:
+        source, target = piece.transform, self.target.crop(tile).transform
+        source_crs, target_crs = piece.crs, self.target.crs
         if self._shares_frame:
             source, target = _ANY_FRAME, _ANY_FRAME @ ~source @ target
             source_crs = target_crs = _ANY_CRS
-        profile = {"count": len(layers), "height": window.height, "width": window.width}
+        profile = {"count": len(values), "height": piece.height, "width": piece.width}
         with rasterio.Env(), MemoryFile() as file:
             with file.open(
-                driver="GTiff", dtype=dtype, transform=source, interleave="band", **profile
+                driver="GTiff", dtype=values.dtype, transform=source, interleave="band", **profile
             ) as dataset:
                 dataset.write(values)
             with (
@@ -144,7 +182,7 @@ class Alignment:
                     transform=target,
                     height=tile.height,
                     width=tile.width,
-                    src_nodata=None if missing is None else np.nan,
+                    src_nodata=np.nan if has_gaps else None,
                     nodata=np.nan,
                     resampling=method,
                     tolerance=_TOLERANCE,
@@ -159,6 +197,21 @@ class Alignment:
 def blank_layers(window: Window, dtypes: Sequence[np.dtype]) -> list[Layer]:
     everywhere = np.ones((window.height, window.width), bool)
     return [Layer(np.zeros(everywhere.shape, dtype), everywhere) for dtype in dtypes]
+
+
+def _by_ranks(warp: Callable[[np.ndarray], np.ndarray], band: np.ndarray) -> np.ndarray:
+    """GDAL finds the mode in float32, which would round long codes. Their ranks are short."""
+    codes, ranks = np.unique(band, return_inverse=True)
+    (warped,) = warp(np.where(np.isnan(band), np.nan, ranks)[None])
+    return np.append(codes, np.nan)[np.nan_to_num(warped, nan=-1).astype(np.intp)]
+
+
+def _patched(layer: Layer, patch: Layer) -> Layer:
+    """A layer with its gaps filled from another."""
+    if layer.missing is None:
+        return layer
+    missing = None if patch.missing is None else unless_empty(layer.missing & patch.missing)
+    return Layer(np.where(layer.missing, patch.values, layer.values), missing)
 
 
 def _alike(layers: list[Layer], methods: Sequence[Resampling | None]) -> list[list[int]]:

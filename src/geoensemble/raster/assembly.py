@@ -18,8 +18,11 @@ from geoensemble.raster.bands import Band, invents_values
 from geoensemble.raster.gdal import GDAL_ERRORS, open_dataset
 from geoensemble.raster.grid import Grid
 from geoensemble.raster.labelled_arrays import describe_labelled_array, is_labelled_array
+from geoensemble.raster.limits import check_band_count
+from geoensemble.raster.longitudes import copies_on
 from geoensemble.raster.map import Map
 from geoensemble.raster.names import as_names, check_known, name_bands
+from geoensemble.raster.nesting import describe_stack, is_stack
 from geoensemble.raster.sources import Source, describe_dataset, describe_path
 
 _RESAMPLINGS = {method.name: method for method in Resampling if method is not Resampling.gauss}
@@ -30,7 +33,8 @@ _NOT_RASTERS = (".csv", ".tsv", ".txt", ".shp", ".geojson", ".kml")
 
 
 def is_raster_object(candidate: object) -> bool:
-    return isinstance(candidate, Map | DatasetReaderBase) or is_labelled_array(candidate)
+    is_plain = isinstance(candidate, Map | DatasetReaderBase)
+    return is_plain or is_stack(candidate) or is_labelled_array(candidate)
 
 
 def is_raster(candidate: object) -> bool:
@@ -67,6 +71,7 @@ def gather_sources(
             own = None if corrects and crs else source.grid.crs
             grid = replace(source.grid, crs=own or crs)
             gathered.append((None if name is None else str(name), replace(source, grid=grid)))
+    check_band_count(sum(len(source.bands) for _, source in gathered), "the sources")
     if not gathered:
         raise OptionError("No raster was given. If the list came from a glob, check its pattern.")
     return gathered
@@ -81,6 +86,8 @@ def _describe(given: Any) -> list[Source]:
         return [describe_path(given)]
     if isinstance(given, DatasetReaderBase):
         return [describe_dataset(given)]
+    if is_stack(given):
+        return [describe_stack(given)]
     if is_labelled_array(given):
         return describe_labelled_array(given)
     raise _not_a_source(given)
@@ -89,16 +96,8 @@ def _describe(given: Any) -> list[Source]:
 def _not_a_source(given: object) -> OptionError:
     return OptionError(
         f"A {type(given).__name__} cannot serve as a raster. Give a path, a URL, an open rasterio "
-        "dataset, an xarray object or a Map, or a list or {name: source} dict of them."
+        "dataset, an xarray object, a Map or a stack, or a list or {name: source} dict of them."
     )
-
-
-def mask_band(mask: Any, grid: Grid, crs: CRS | None) -> Band:
-    """A raster mask, as a band that is 0 or missing outside."""
-    bands = assemble_bands(gather_sources(mask, crs), grid, resampling="nearest")
-    if len(bands) > 1:
-        raise OptionError(f"mask= has {len(bands)} bands. Give a raster with one, or polygons.")
-    return bands[0]
 
 
 def finest_grid(sources: Sequence[Source]) -> Grid:
@@ -127,7 +126,7 @@ def check_placed(source: Source, grid: Grid) -> None:
             f"Without a CRS on both sides, {source.title} cannot be placed on the stack's grid. "
             f"{extents} State the missing CRS with crs=."
         )
-    if not own.overlaps(grid):
+    if not any(copy.overlaps(grid) for copy in copies_on(own, grid)):
         raise RasterError(
             f"No part of {source.title} is on the stack's grid. {extents} Check that it is the "
             "right file, and that its CRS is right."
@@ -154,9 +153,9 @@ def assemble_bands(
         alignment = Alignment(source.grid, grid)
         for stored in source.bands:
             name = names[len(bands)]
-            is_categorical = name in categorical or source.classes is not None
+            is_categorical = name in categorical or stored.is_categorical
             method = _chosen_resampling(resampling, name, is_categorical)
-            default = alignment.default_resampling(is_categorical)
+            default = alignment.default_resampling(is_categorical or stored.has_palette)
             fill = nodata.get(name) if isinstance(nodata, Mapping) else nodata
             band = Band(
                 name,
@@ -165,8 +164,7 @@ def assemble_bands(
                 is_categorical,
                 resampling=default if default is None or method is None else method,
                 nodata=_stated_nodata(fill),
-                # Our class maps declare their nodata, and −9999 may be one of their classes.
-                guesses_fill=fill is None and source.classes is None,
+                guesses_fill=fill is None and stored.may_hold_fill,
             )
             bands.append(band)
     return tuple(bands)

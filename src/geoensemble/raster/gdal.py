@@ -17,6 +17,13 @@ from rasterio.io import DatasetReader, MemoryFile
 
 GDAL_ERRORS = (RasterioError, CPLE_BaseError, OSError)
 
+# Left alone, GDAL waits for ever on a server that has gone quiet.
+_PATIENCE = {
+    "GDAL_HTTP_CONNECTTIMEOUT": 30,
+    "GDAL_HTTP_LOW_SPEED_TIME": 30,
+    "GDAL_HTTP_LOW_SPEED_LIMIT": 1,
+}
+
 _filter_lock = threading.RLock()
 _cache_lock = threading.Lock()
 _cache_claims: list[int] = []
@@ -31,8 +38,14 @@ def georeferencing_optional() -> Iterator[None]:
         yield
 
 
+def _with_timeouts() -> rasterio.Env:
+    """A handle keeps the timeouts that it was opened with. The user's own settings win."""
+    unset = {name: value for name, value in _PATIENCE.items() if get_gdal_config(name) is None}
+    return rasterio.Env(**unset)
+
+
 def open_dataset(address: str | os.PathLike[str], mode: str = "r", **options: Any) -> Any:
-    with georeferencing_optional():
+    with georeferencing_optional(), _with_timeouts():
         return rasterio.open(address, mode, **options)
 
 
@@ -43,10 +56,8 @@ class _UnplacedReader(DatasetReader):
 
 def reopen_dataset(address: str, *, has_transform: bool, **options: Any) -> DatasetReader:
     """Open a known raster on any thread. Warning filters are global, so none is touched."""
-    if has_transform:
-        return rasterio.open(address, **options)
-    with rasterio.Env():
-        return _UnplacedReader(address, **options)
+    with _with_timeouts():
+        return (rasterio.open if has_transform else _UnplacedReader)(address, **options)
 
 
 def root_cause(error: BaseException) -> str:

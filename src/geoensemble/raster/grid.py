@@ -1,5 +1,6 @@
 """Where a raster's pixels lie."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
@@ -11,14 +12,14 @@ from numpy.typing import ArrayLike
 from rasterio.crs import CRS
 from rasterio.windows import Window
 
-from geoensemble.errors import CRSError
+from geoensemble.errors import CRSError, OptionError
 from geoensemble.plotting.frame import Frame
 
 TILE = 256
 """The side of the tiles in which sources are warped and maps are stored."""
 
-# Grids that differ by less than this share of a pixel differ only by rounding.
-_ROUNDING = 1e-3
+ROUNDING = 1e-3
+"""Places that differ by less than this share of a pixel differ only by rounding."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +57,17 @@ class Grid:
             return frame._replace(units="degrees")
         return frame if self.is_georeferenced else frame._replace(units="pixels")
 
+    @property
+    def turn(self) -> float | None:
+        """The step in x that leads once around the globe, if x is a longitude."""
+        if self.crs is None or not self.crs.is_geographic:
+            return None
+        return round(2 * math.pi / self.crs.units_factor[1], 6)
+
+    def crop(self, window: Window) -> "Grid":
+        transform = self.transform @ Affine.translation(window.col_off, window.row_off)
+        return Grid(self.crs, transform, window.height, window.width)
+
     def to_world(self, columns: ArrayLike, rows: ArrayLike) -> tuple[np.ndarray, np.ndarray]:
         """Coordinates of positions in pixels. The first pixel's centre is at (0.5, 0.5)."""
         a, b, c, d, e, f = self.transform[:6]
@@ -91,7 +103,7 @@ class Grid:
         corners = window_lattice(self.window, 2)
         shifts = np.subtract(self.locate_in(other, *corners), corners)
         whole = np.round(shifts[:, :1])
-        if np.abs(shifts - whole).max() > _ROUNDING:
+        if np.abs(shifts - whole).max() > ROUNDING:
             return None
         return int(whole[0, 0]), int(whole[1, 0])
 
@@ -112,20 +124,14 @@ class Grid:
 
     def footprint_in(self, other: "Grid", window: Window, margin: int = 0) -> Window | None:
         """The window of `other`, perhaps beyond its edges, that holds one of our windows."""
-        positions = np.array(self.locate_in(other, *window_lattice(window, 17)))
-        positions = positions[:, np.isfinite(positions).all(axis=0)]
-        if not positions.size:
-            return None
-        left, top = (int(edge) - margin for edge in np.floor(positions.min(axis=1)))
-        right, bottom = (int(edge) + margin for edge in np.ceil(positions.max(axis=1)))
-        return Window(left, top, right - left, bottom - top)
+        return window_around(*self.locate_in(other, *window_lattice(window, 17)), margin)
 
     def overlaps(self, other: "Grid") -> bool:
         # Either may be unable to express the other's corners, as a UTM zone cannot the globe's.
-        return any(
-            overlap(first.footprint_in(second, first.window), second.window) is not None
-            for first, second in ((self, other), (other, self))
-        )
+        return self.reaches(other) or other.reaches(self)
+
+    def reaches(self, other: "Grid") -> bool:
+        return overlap(self.footprint_in(other, self.window), other.window) is not None
 
     def describe_extent(self) -> str:
         return describe_extent(self.bounds, self.crs)
@@ -140,6 +146,17 @@ def window_lattice(window: Window, count: int) -> tuple[np.ndarray, np.ndarray]:
     )
 
 
+def window_around(columns: np.ndarray, rows: np.ndarray, margin: int) -> Window | None:
+    """The window that holds all finite positions, if there are any."""
+    positions = np.array([columns, rows])
+    positions = positions[:, np.isfinite(positions).all(axis=0)]
+    if not positions.size:
+        return None
+    left, top = (int(edge) - margin for edge in np.floor(positions.min(axis=1)))
+    right, bottom = (int(edge) + margin for edge in np.ceil(positions.max(axis=1)))
+    return Window(left, top, right - left, bottom - top)
+
+
 def overlap(first: Window | None, second: Window) -> Window | None:
     if first is None:
         return None
@@ -147,6 +164,30 @@ def overlap(first: Window | None, second: Window) -> Window | None:
     right = min(first.col_off + first.width, second.col_off + second.width)
     bottom = min(first.row_off + first.height, second.row_off + second.height)
     return Window(left, top, right - left, bottom - top) if right > left and bottom > top else None
+
+
+def shifted(window: Window, columns: int, rows: int) -> Window:
+    return Window(window.col_off + columns, window.row_off + rows, window.width, window.height)
+
+
+def whole_window(window: Any, size: Window) -> Window:
+    """A user's window, or pair of slices, in whole pixels of a raster of that size; None is all."""
+    everything = Window(0, 0, size.width, size.height)
+    if window is None:
+        return everything
+    if not isinstance(window, Window):
+        window = Window.from_slices(*window, height=size.height, width=size.width)
+    whole = Window(*(round(number) for number in window.flatten()))
+    is_whole = all(
+        abs(given - rounded) < 1e-6
+        for given, rounded in zip(window.flatten(), whole.flatten(), strict=True)
+    )
+    if not is_whole or overlap(whole, everything) != whole:
+        raise OptionError(
+            f"{window!r} is not a window of whole pixels within the raster's "
+            f"{size.height} rows and {size.width} columns. Round or clip it."
+        )
+    return whole
 
 
 def slices_within(part: Window, whole: Window) -> tuple[slice, slice]:

@@ -12,7 +12,8 @@ from rasterio.windows import Window
 
 from geoensemble.errors import BandError
 from geoensemble.raster.gdal import InMemoryFile
-from geoensemble.raster.grid import name_crs
+from geoensemble.raster.grid import name_crs, whole_window
+from geoensemble.raster.limits import check_fits_in_memory
 from geoensemble.raster.names import list_names, name_bands
 from geoensemble.raster.sources import Source, describe_memory, describe_path
 
@@ -73,7 +74,14 @@ class Map:
 
     def read(self, window: Window | None = None) -> np.ma.MaskedArray:
         """The values with nodata masked: (bands, rows, columns), or 2-D for one band."""
-        with closing(self.source.open()) as dataset:
+        source = self.source
+        window = whole_window(window, source.grid.window)
+        check_fits_in_memory(
+            window.height * window.width * sum(band.dtype.itemsize + 1 for band in source.bands),
+            f"Reading {window.height:,} × {window.width:,} pixels of the map",
+            "Read it a part at a time, with window=.",
+        )
+        with source.reading(window), closing(source.open()) as dataset:
             return dataset.read(1 if dataset.count == 1 else None, window=window, masked=True)
 
     def plot(self, ax: "Axes | None" = None, *, band: str | None = None) -> "Axes":

@@ -30,7 +30,8 @@ def as_names(names: str | Iterable[str]) -> list[str]:
 
 
 def check_known(wanted: Iterable[str], names: Sequence[str], option: str) -> None:
-    if absent := [repr(name) for name in wanted if name not in names]:
+    known = set(names)
+    if absent := [repr(name) for name in wanted if name not in known]:
         raise BandError(
             f"{option} names {list_names(absent)}, which the stack lacks (it has "
             f"{list_names(names)}). Use one of these, or rename bands with names=."
@@ -90,5 +91,5 @@ def _derive_names(sources: Sequence[tuple[str | None, Source]]) -> list[str]:
 
 def _useful_descriptions(source: Source) -> list[str] | None:
     descriptions = [str(band.description or "").strip() for band in source.bands]
-    is_useful = all(text and not is_generic_name(text) for text in descriptions)
+    is_useful = source.is_named or all(text and not is_generic_name(text) for text in descriptions)
     return descriptions if is_useful and len(set(descriptions)) == len(descriptions) else None

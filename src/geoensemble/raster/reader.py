@@ -1,36 +1,38 @@
 """The window reader. Sampling and mapping both use it, so a pixel has one set of features."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import ExitStack
-from functools import partial
-from typing import Any, Protocol, Self
+from functools import partial, reduce
+from typing import Any, Self
 
 import numpy as np
 from rasterio.enums import Resampling
 from rasterio.windows import Window
 
-from geoensemble.errors import OptionError, SourceError
 from geoensemble.raster.alignment import Alignment, Layer, blank_layers
 from geoensemble.raster.bands import Band
 from geoensemble.raster.block import Block
-from geoensemble.raster.gdal import GDAL_ERRORS, root_cause
-from geoensemble.raster.grid import Grid, overlap
+from geoensemble.raster.grid import Grid, shifted, whole_window
 from geoensemble.raster.missing import FillRules, either, unless_empty
+from geoensemble.raster.screens import Screen
 from geoensemble.raster.sources import Source
 
-
-class Area(Protocol):
-    def outside(self, window: Window) -> np.ndarray | None: ...
+Screens = tuple[Screen, ...]
 
 
 class Reader:
-    """Reads windows of a grid on one thread at a time. Any thread may close it afterwards."""
+    """Reads windows on one thread at a time. Any thread may close it afterwards.
+
+    Windows count from the corner of `part`. Sources are still aligned to the whole grid, so
+    clipping changes no value.
+    """
 
     def __init__(
-        self, grid: Grid, bands: Sequence[Band], rules: FillRules, mask: Band | Area | None = None
+        self, grid: Grid, part: Window, bands: Mapping[Band, Screens], rules: FillRules
     ) -> None:
-        self._grid, self._bands, self._rules, self._mask = grid, bands, rules, mask
-        self._by_source = _group(bands, lambda band: band.source)
+        self._grid, self._part, self._bands, self._rules = grid, part, bands, rules
+        self._screenings = set(bands.values())
+        self._screens = list(dict.fromkeys(each for own in bands.values() for each in own))
         self._zero_bands = _group(rules.zero_bands, lambda band: band.source)
         self._handles: dict[Source, Any] = {}
         self._alignments: dict[tuple[Source, Source | None], Alignment] = {}
@@ -47,44 +49,29 @@ class Reader:
             self._handles.popitem()[1].close()
 
     def read(self, window: Window | None = None) -> Block:
-        window = self._checked(window)
+        window = shifted(whole_window(window, self._part), self._part.col_off, self._part.row_off)
         self._zeros.clear()
-        outside = self._outside_mask(window)
-        if outside is not None and outside.all():
+        hidden = self._hidden(window)
+        if all(mask is not None and mask.all() for mask in hidden.values()):
             layers = blank_layers(window, [band.dtype for band in self._bands])
             return Block([layer.values for layer in layers], [layer.missing for layer in layers])
-        found: dict[Band, Layer] = {}
-        for bands in self._by_source.values():
-            found.update(zip(bands, self._read_aligned(bands, window), strict=True))
+        found = self._read_bands(self._bands, window)
         return Block(
             [band.unpack(found[band].values) for band in self._bands],
-            [either(found[band].missing, outside) for band in self._bands],
+            [either(found[band].missing, hidden[own]) for band, own in self._bands.items()],
         )
 
-    def _checked(self, window: Any) -> Window:
-        if window is None:
-            return self._grid.window
-        if not isinstance(window, Window):
-            window = Window.from_slices(*window, height=self._grid.height, width=self._grid.width)
-        whole = Window(*(round(number) for number in window.flatten()))
-        is_whole = all(
-            abs(given - rounded) < 1e-6
-            for given, rounded in zip(window.flatten(), whole.flatten(), strict=True)
-        )
-        if not is_whole or overlap(whole, self._grid.window) != whole:
-            raise OptionError(
-                f"{window!r} is not a window of whole pixels within the stack's "
-                f"{self._grid.height} rows and {self._grid.width} columns. Round or clip it."
-            )
-        return whole
+    def _hidden(self, window: Window) -> dict[Screens, np.ndarray | None]:
+        """What each set of screens hides. Bands that share a set share the mask."""
+        found = self._read_bands((screen.band for screen in self._screens), window)
+        hides = {screen: screen.hides(found[screen.band]) for screen in self._screens}
+        return {own: reduce(either, map(hides.get, own), None) for own in self._screenings}
 
-    def _outside_mask(self, window: Window) -> np.ndarray | None:
-        if self._mask is None:
-            return None
-        if not isinstance(self._mask, Band):
-            return self._mask.outside(window)
-        ((values, missing),) = self._read_aligned([self._mask], window)
-        return unless_empty(either(values == 0, missing))
+    def _read_bands(self, bands: Iterable[Band], window: Window) -> dict[Band, Layer]:
+        found: dict[Band, Layer] = {}
+        for alike in _group(bands, lambda band: band.source).values():
+            found.update(zip(alike, self._read_aligned(alike, window), strict=True))
+        return found
 
     def _alignment(self, source: Source, target: Source | None) -> Alignment:
         """From a source to another, or to the stack's grid."""
@@ -165,15 +152,10 @@ class Reader:
         return self._zeros[source, window]
 
     def _call(self, source: Source, method: str, indexes: Any, window: Window) -> np.ndarray:
-        try:
+        with source.reading(window):
             if source not in self._handles:
                 self._handles[source] = source.open()
             return getattr(self._handles[source], method)(indexes, window=window)
-        except GDAL_ERRORS as error:
-            raise SourceError(
-                f"Reading {source.title} failed near row {window.row_off}, column "
-                f"{window.col_off}: {root_cause(error)}. Check that it is whole and within reach."
-            ) from error
 
 
 class ReaderPool(ExitStack):

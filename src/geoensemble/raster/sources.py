@@ -1,7 +1,8 @@
 """One raster, described once, so that any thread can open it for itself."""
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path, PurePosixPath
@@ -15,7 +16,7 @@ from rasterio.vrt import WarpedVRT
 from rasterio.windows import Window
 
 from geoensemble.errors import RasterError, SourceError
-from geoensemble.raster.archives import file_behind
+from geoensemble.raster.archives import file_behind, lasting_address
 from geoensemble.raster.gdal import (
     GDAL_ERRORS,
     InMemoryFile,
@@ -26,6 +27,7 @@ from geoensemble.raster.gdal import (
 )
 from geoensemble.raster.grid import Grid, overlap, window_lattice
 from geoensemble.raster.layout import classes_in_tags
+from geoensemble.raster.limits import check_band_count
 
 _OPAQUE = (1, 255, 4095, 32767, 65535)
 
@@ -41,6 +43,9 @@ class StoredBand:
     scale: float = 1.0
     offset: float = 0.0
     mask_index: int | None = None  # The band through which its stored mask is read.
+    is_categorical: bool = False
+    has_palette: bool = False
+    may_hold_fill: bool = True  # False if all that is missing is known to be declared.
 
 
 @dataclass(frozen=True, eq=False)
@@ -57,14 +62,23 @@ class Source:
     alpha_index: int | None = None
     classes: dict[int, Any] | None = None
     memory: InMemoryFile | None = None  # Lives as long as the source does.
+    is_named: bool = False  # Whether its descriptions are names, however generic.
+
+    @contextmanager
+    def reading(self, window: Window) -> Iterator[None]:
+        try:
+            yield
+        except SourceError:
+            raise
+        except GDAL_ERRORS as error:
+            raise SourceError(
+                f"Reading {self.title} failed near row {window.row_off}, column "
+                f"{window.col_off}: {root_cause(error)}. Check that it is whole and within reach."
+            ) from error
 
 
 def describe_path(path: str | os.PathLike[str], **options: Any) -> Source:
-    address = os.fspath(path)
-    local = Path(address).expanduser()
-    if os.path.exists(local):  # noqa: PTH110 - Path.exists raises on a long URL.
-        # Handles are opened later, when the working directory may be another.
-        address = str(local.absolute())
+    address = lasting_address(path)
     try:
         with open_dataset(address, **options) as dataset:
             return _describe(dataset, address, options)
@@ -104,14 +118,11 @@ def describe_dataset(dataset: DatasetReaderBase) -> Source:
 def _describe(dataset: DatasetReaderBase, address: str, options: dict[str, Any]) -> Source:
     _check_usable(dataset)
     alpha_index = _alpha_index(dataset)
-    columns = (dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets)
-    bands = tuple(
-        StoredBand(index, np.dtype(dtype), text, nodata, scale, offset, _mask_index(index, flags))
-        for index, dtype, flags, text, nodata, scale, offset in zip(
-            dataset.indexes, dataset.dtypes, dataset.mask_flag_enums, *columns, strict=True
-        )
-        if index != alpha_index
-    )
+    bands = tuple(band for band in _stored_bands(dataset) if band.index != alpha_index)
+    classes = classes_in_tags(dataset.tags()) if len(bands) == 1 else None
+    if classes is not None:
+        # Our class maps declare their nodata, and −9999 may be one of their classes.
+        bands = (replace(bands[0], is_categorical=True, may_hold_fill=False),)
     has_transform = not dataset.transform.is_identity
     return Source(
         title=repr(address),
@@ -122,15 +133,37 @@ def _describe(dataset: DatasetReaderBase, address: str, options: dict[str, Any])
         open=partial(reopen_dataset, address, has_transform=has_transform, **options),
         files=_local_files(dataset),
         alpha_index=alpha_index,
-        classes=classes_in_tags(dataset.tags()) if len(bands) == 1 else None,
+        classes=classes,
     )
 
 
+def _stored_bands(dataset: DatasetReaderBase) -> Iterator[StoredBand]:
+    columns = (dataset.descriptions, dataset.nodatavals, dataset.scales, dataset.offsets)
+    for index, dtype, flags, colours, *declared in zip(
+        dataset.indexes,
+        dataset.dtypes,
+        dataset.mask_flag_enums,
+        dataset.colorinterp,
+        *columns,
+        strict=True,
+    ):
+        band = StoredBand(index, np.dtype(dtype), *declared)
+        has_palette = colours == ColorInterp.palette
+        band = replace(band, mask_index=_mask_index(index, flags), has_palette=has_palette)
+        # rasterio rounds a tag this long to a double, or drops it. GDAL's own mask is exact.
+        is_long = band.nodata is None or abs(band.nodata) > 2**53
+        if dtype.endswith("int64") and MaskFlags.nodata in flags and is_long:
+            band = replace(band, nodata=None, mask_index=index)
+        yield band
+
+
 def _check_usable(dataset: DatasetReaderBase) -> None:
+    check_band_count(dataset.count, repr(dataset.name))
     if not dataset.count:
-        raise RasterError(
-            f"{dataset.name!r} holds several rasters. Name one: {', '.join(dataset.subdatasets)}."
-        )
+        # GDAL's own spelling, whose quotes rasterio's list drops.
+        listed = dataset.tags(ns="SUBDATASETS")
+        choices = ", ".join(repr(name) for key, name in listed.items() if key.endswith("_NAME"))
+        raise RasterError(f"{dataset.name!r} holds several rasters. Name one: {choices}.")
     if any(dtype.startswith("complex") for dtype in dataset.dtypes):
         raise RasterError(
             f"{dataset.name!r} holds complex numbers, which models cannot use. "
@@ -145,7 +178,7 @@ def _check_usable(dataset: DatasetReaderBase) -> None:
 
 def _stem(address: str) -> str:
     last = address.split("?")[0].replace("\\", "/").rsplit(":", 1)[-1]
-    return PurePosixPath(last).stem
+    return PurePosixPath(last.removesuffix(".zip").removesuffix(".gz")).stem
 
 
 def _mask_index(index: int, flags: list[MaskFlags]) -> int | None:
@@ -170,6 +203,10 @@ def _alpha_index(dataset: DatasetReaderBase) -> int | None:
         values = dataset.read(index, out_shape=np.minimum(dataset.shape, 1024).tolist())
     visible = values[values > 0]
     if visible.size and (visible.max() not in _OPAQUE or np.mean(visible == visible.max()) < 0.5):
+        return None
+    # Flags of 0 and 1 beside others of their kind, such as four dates of cloud, are data.
+    glance = (min(dataset.height, 256), min(dataset.width, 256))
+    if values.max() <= 1 and dataset.read(out_shape=glance).max() == 1:
         return None
     return index
 

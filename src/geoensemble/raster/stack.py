@@ -14,16 +14,12 @@ from rasterio.windows import Window
 
 from geoensemble.errors import BandError
 from geoensemble.raster import sampler
-from geoensemble.raster.assembly import (
-    assemble_bands,
-    finest_grid,
-    gather_sources,
-    is_raster,
-    mask_band,
-)
+from geoensemble.raster.assembly import assemble_bands, finest_grid, gather_sources
 from geoensemble.raster.bands import Band
 from geoensemble.raster.gathering import feature_table, valid_pixels
-from geoensemble.raster.grid import TILE, Grid, name_crs, parse_crs
+from geoensemble.raster.grid import TILE, Grid, name_crs, parse_crs, whole_window
+from geoensemble.raster.limits import check_fits_in_memory
+from geoensemble.raster.masking import apply_masks
 from geoensemble.raster.missing import FillRules
 from geoensemble.raster.names import (
     as_names,
@@ -33,11 +29,15 @@ from geoensemble.raster.names import (
     list_names,
 )
 from geoensemble.raster.reader import Reader
+from geoensemble.raster.screens import Screen
 
 if TYPE_CHECKING:
     from geoensemble.plotting.maps import Axes
 
 __all__ = ["RasterStack", "is_generic_name"]
+
+_INDEX_BYTES = 8
+_LESS = "take less with clip() or select(). predict_map needs neither: it works by windows."
 
 
 class RasterStack:
@@ -46,8 +46,8 @@ class RasterStack:
     Parameters
     ----------
     sources
-        A path or URL that GDAL opens, an open rasterio dataset, an xarray object or a `Map`,
-        or a list or `{name: source}` dict of them.
+        A path or URL that GDAL opens, an open rasterio dataset, an xarray object, a `Map` or a
+        stack, or a list or `{name: source}` dict of them.
     names
         One name a band. By default they come from dict keys, band descriptions or file names.
     categorical
@@ -63,7 +63,8 @@ class RasterStack:
         How sources on other grids are warped: one of rasterio's method names, or a dict by band.
         By default bilinear up and average down; nearest and mode for categorical bands.
     mask
-        Polygons, or a raster that is 0 or nodata outside. All outside is missing.
+        Polygons, or a raster that is 0 or nodata outside: all outside is missing. Or a `Mask`,
+        for cloud and QA bands. Or a list of these, any of which hides a pixel.
     """
 
     def __init__(
@@ -89,7 +90,7 @@ class RasterStack:
             template = like if isinstance(like, RasterStack) else RasterStack(like, crs=crs)
             self.grid = template.grid
             files += template.files
-        self.bands: tuple[Band, ...] = assemble_bands(
+        bands = assemble_bands(
             keyed,
             self.grid,
             names=names,
@@ -97,16 +98,12 @@ class RasterStack:
             nodata=nodata,
             resampling=resampling,
         )
+        self._screens = apply_masks(mask, bands, self.grid, crs)
+        self.bands: tuple[Band, ...] = tuple(self._screens)
         self._rules = FillRules(self.bands)
-        self._mask: Band | np.ndarray | None = None
-        if is_raster(mask):
-            self._mask = mask_band(mask, self.grid, crs)
-            files += self._mask.source.files
-        elif mask is not None:
-            from geoensemble.raster.vectors import mask_polygons
-
-            self._mask, mask_files = mask_polygons(mask, self.grid)
-            files += mask_files
+        self._whole, self._part = self.grid, self.grid.window
+        for screen in dict.fromkeys(each for own in self._screens.values() for each in own):
+            files += screen.band.source.files
         self.files: tuple[Path, ...] = tuple(dict.fromkeys(files))
         """All local files that the stack was opened with, whichever bands are selected."""
 
@@ -157,21 +154,51 @@ class RasterStack:
         selection.bands = tuple(by_name[name] for name in names)
         return selection
 
+    def clip(self, area: Any) -> "RasterStack":
+        """The part of the grid that covers an area, with the same values.
+
+        `area` is (left, bottom, right, top) in the stack's CRS, or polygons: a file, a
+        GeoDataFrame or shapely geometries. All outside the polygons is missing.
+        """
+        from geoensemble.raster.areas import clip_to
+
+        clipped = copy.copy(self)
+        clipped._part, inside = clip_to(area, self._whole, self._part)
+        clipped.grid = self._whole.crop(clipped._part)
+        if inside is not None:
+            screen = Screen(inside, hide=(0,))
+            clipped._screens = {band: (*own, screen) for band, own in self._screens.items()}
+            clipped.files = tuple(dict.fromkeys(self.files + inside.source.files))
+        return clipped
+
     def open_reader(self) -> Reader:
         """A reader of windows for one thread. Use it as a context manager."""
-        if not isinstance(self._mask, np.ndarray):
-            return Reader(self.grid, self.bands, self._rules, self._mask)
-        from geoensemble.raster.coverage import PolygonArea
-
-        return Reader(self.grid, self.bands, self._rules, PolygonArea(self._mask))
+        bands = {band: self._screens[band] for band in self.bands}
+        return Reader(self._whole, self._part, bands, self._rules)
 
     def read(self, window: Window | None = None) -> np.ndarray:
         """Floats (bands, rows, columns) with NaN for missing, scale and offset applied."""
+        window = whole_window(window, self.grid.window)
+        widest = max(band.feature_dtype.itemsize for band in self.bands)
+        check_fits_in_memory(
+            len(self.bands) * window.height * window.width * widest,
+            f"Reading {len(self.bands):,} × {window.height:,} × {window.width:,} values",
+            f"Give a window=, or {_LESS}",
+        )
         with self.open_reader() as reader:
             return reader.read(window).to_floats()
 
     def to_frame(self, allow_missing: bool = False) -> pd.DataFrame:
-        """The features of all pixels that miss no band, indexed by row and column."""
+        """The features of all pixels that miss no band, indexed by row and column.
+
+        With `allow_missing` one band is enough, and the others hold NaN.
+        """
+        count, height, width = self.shape
+        check_fits_in_memory(
+            height * width * (_INDEX_BYTES + sum(b.feature_dtype.itemsize for b in self.bands)),
+            f"A table of {count:,} × {height:,} × {width:,} values",
+            f"Use sample(), or {_LESS}",
+        )
         pixels, values = valid_pixels(self, allow_missing)
         index = pd.MultiIndex.from_arrays(divmod(pixels, self.grid.width), names=["row", "column"])
         return feature_table(self.bands, values, index)

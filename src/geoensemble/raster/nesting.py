@@ -1,0 +1,63 @@
+"""A stack as a source: of another stack, of a mask or of labels."""
+
+from functools import partial
+from typing import TYPE_CHECKING
+
+import numpy as np
+from rasterio.windows import Window
+
+from geoensemble.raster.reader import Reader
+from geoensemble.raster.sources import Source, StoredBand
+
+if TYPE_CHECKING:
+    from geoensemble.raster.stack import RasterStack
+
+
+def is_stack(candidate: object) -> bool:
+    # The class cannot be imported here, as it is built on this module.
+    return hasattr(type(candidate), "open_reader")
+
+
+def describe_stack(stack: "RasterStack") -> Source:
+    """Its features are the stored values, so whatever it has settled stays so."""
+    bands = tuple(
+        StoredBand(
+            index,
+            band.feature_dtype,
+            band.name,
+            nodata=None if band.stored.nodata is None else np.nan,
+            is_categorical=band.is_categorical,
+            has_palette=band.stored.has_palette,
+            may_hold_fill=band.guesses_fill,
+        )
+        for index, band in enumerate(stack.bands, 1)
+    )
+    return Source(
+        title=repr(stack),
+        stem=None,
+        grid=stack.grid,
+        bands=bands,
+        block_shape=stack.block_shape,
+        open=partial(_Handle, stack),
+        files=stack.files,
+        classes=stack.bands[0].source.classes if len(bands) == 1 else None,
+        is_named=True,
+    )
+
+
+class _Handle:
+    def __init__(self, stack: "RasterStack") -> None:
+        self._stack = stack
+        self._readers: dict[tuple[int, ...], Reader] = {}
+
+    def read(self, indexes: list[int], window: Window) -> list[np.ndarray]:
+        key = tuple(dict.fromkeys(indexes))
+        if key not in self._readers:
+            names = [self._stack.bands[index - 1].name for index in key]
+            self._readers[key] = self._stack.select(names).open_reader()
+        bands = dict(zip(key, self._readers[key].read(window).filled(), strict=True))
+        return [bands[index] for index in indexes]
+
+    def close(self) -> None:
+        while self._readers:
+            self._readers.popitem()[1].close()
