@@ -13,7 +13,7 @@ AS_CATEGORY = "If they are classes as they stand, give a column with .astype('ca
 # A number, perhaps in a dress that we do not undo: "<0.5", "1 234,5", "(3)", "12 %", "4 t/ha".
 _DRESSED = (
     r"^\W*(?P<number>\d+(?:[\s.,'\N{RIGHT SINGLE QUOTATION MARK}]\d{3})*(?:[.,]\d+)?"
-    r"(?:[eE][-+]?\d+)?)\W*(?P<unit>[^\W\d]\S{0,7})?\W*$"
+    r"(?:[eE][-+]?\d+)?)\W*(?P<unit>[^\W\d].*)?$"
 )
 
 
@@ -29,9 +29,9 @@ def numbers_among(text: pd.Series) -> pd.Series:
     """
     distinct = text.dropna().drop_duplicates().astype(object).reset_index(drop=True)
     found = distinct.str.extract(_DRESSED).dropna(subset="number")
-    # Letters after a number are a unit if most values share them, or if it has a fraction.
+    # Letters after a number are a unit if most values share them, and else a name: "2.1 Arable".
     is_shared = 2 * found["unit"].map(found["unit"].value_counts()) > max(2, len(distinct))
-    numbers = found["number"][found["unit"].isna() | is_shared | has_fraction(found["number"])]
+    numbers = found["number"][found["unit"].isna() | is_shared]
     return numbers if 2 * len(numbers) > len(distinct) else numbers.iloc[:0]
 
 
@@ -44,7 +44,8 @@ def describe_twins(labels: Iterable[Any]) -> str | None:
     spellings: dict[str, list[str]] = {}
     for label in labels:
         if isinstance(label, str):
-            key = "".join(unicodedata.normalize("NFC", label).casefold().split())
+            letters = unicodedata.normalize("NFC", label).casefold()
+            key = "".join(each for each in letters if each.isprintable() and each != " ")
             spellings.setdefault(key, []).append(repr(str(label)))
     twins = [" and ".join(each) for each in spellings.values() if len(each) > 1]
     return f"{'; '.join(twins[:10])} differ only by case or spaces" if twins else None

@@ -40,6 +40,7 @@ def test_numbers_as_text_are_numbers(sample, text, numbers):
         (["120 t/ha", "80 t/ha", "95 t/ha"], "120 t/ha"),
         (["12", "1 234,5", "7"], "1 234,5"),
         (["12 %", "30 %"], "12 %"),
+        (["1.5 tonnes per ha", "2 tonnes per ha"], "1.5 tonnes per ha"),
         (["1,250", "980"], "1,250"),
     ],
 )
@@ -49,7 +50,8 @@ def test_measurements_that_cannot_be_read_never_become_classes(sample, text, cul
 
 
 @pytest.mark.parametrize(
-    "text", [["1.1.2", "2.1.1"], ["0-10", "10-20", ">20"], ["1 wood", "2 crop"], ["0", "0", "bog"]]
+    "text",
+    [["1.1.2", "2.1.1"], ["0-10", "10-20", ">20"], ["1.1 wood", "2.1 crop"], ["0", "0", "bog"]],
 )
 def test_codes_and_ranges_are_classes(sample, text):
     assert sample(text).y.tolist() == text

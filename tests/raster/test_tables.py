@@ -49,6 +49,7 @@ def test_forms_of_one_table(sample, text):
         (CLEAN.replace("mass", "mass,lon,lat"), "x/y, lon/lat"),
         (CLEAN.replace("mass", "mass,mass"), "2 columns called 'mass'"),
         ("x,y,mass\n", "None of the 0"),
+        ("\n", "is empty"),
     ],
 )
 def test_refusal_names_the_cause(sample, text, words):

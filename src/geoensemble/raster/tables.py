@@ -122,12 +122,16 @@ def _read_cells(
             f"{title} is not UTF-8 text. Save it as 'CSV UTF-8', or read it with "
             "pandas.read_csv(path, encoding=...) and give the DataFrame."
         ) from error
+    except SourceError:
+        raise
     except (OSError, csv.Error) as error:
         raise _unreadable(path, error) from error
     if len(found) > 1:
         raise LabelError(
             f"{title} has coordinates on the sheets {list_names(found)}. Choose one with layer=."
         )
+    if not found and not first_row:
+        raise LabelError(f"{title} is empty. Check that it is the right file, and was saved.")
     if not found:
         raise _no_coordinates(title, first_row, x, y)
     return found.popitem()[1], ""
