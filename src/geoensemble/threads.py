@@ -3,11 +3,12 @@
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import lru_cache
 from numbers import Integral
+from typing import Any
 
 from joblib import cpu_count, parallel_config
 from threadpoolctl import ThreadpoolController
@@ -43,6 +44,20 @@ def worker_pool(threads: int, *, limit_libraries: bool = True) -> Iterator[Threa
         pool = ThreadPoolExecutor(threads, initializer=_limit_thread if limit_libraries else None)
         stack.callback(pool.shutdown, cancel_futures=True)
         yield pool
+
+
+def interruptibly(function: Callable[..., object], *args: Any, **options: Any) -> None:
+    """Make a long call into C on another thread, so that this one can answer Ctrl-C."""
+    done: Future[object] = Future()
+
+    def run() -> None:
+        try:
+            done.set_result(function(*args, **options))
+        except BaseException as error:
+            done.set_exception(error)
+
+    threading.Thread(target=run, daemon=True).start()
+    done.result()
 
 
 @lru_cache(1)

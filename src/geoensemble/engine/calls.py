@@ -91,5 +91,7 @@ def _series(column: np.ndarray, categories: np.ndarray | None) -> Any:
     if len(categories):
         index = pd.Index(np.ascontiguousarray(categories))  # XGBoost ignores strides
         return pd.Categorical.from_codes(index.get_indexer(column), index)
-    whole = column.dtype.kind == "f" and bool((column == np.round(column)).all())
-    return pd.Categorical(column.astype(np.int64) if whole else column)
+    if column.dtype.kind != "f":
+        return pd.Categorical(column)
+    found = pd.Categorical(column)  # codes are floats here only to make room for NaN
+    return found.rename_categories(found.categories.astype(np.int64))

@@ -11,7 +11,7 @@ from joblib import parallel_config
 from geoensemble.engine.calls import is_thread_safe
 from geoensemble.engine.columns import take_rows
 from geoensemble.engine.description import classes_of, feature_count, last_step
-from geoensemble.engine.execution import prepare
+from geoensemble.engine.execution import prepare, run
 from geoensemble.engine.plan import (
     Call,
     Categories,
@@ -69,15 +69,28 @@ class Predictor:
         """How many values a regressor predicts for a row."""
         if isinstance(count := getattr(last_step(self._model), "n_outputs_", None), int):
             return count
-        inputs = self.inputs
-        rows = take_rows(
-            probe_rows(self.plan.body, inputs.dtypes, False, inputs.categories), slice(2)
-        )
+        return self._try_out(self._made_up_rows()) or 1
+
+    def refuses_nan(self) -> bool:
+        """Whether the model takes some rows as they are, but not with NaN in them."""
+        rows = self._made_up_rows()
+        holed = [np.concatenate([[np.nan], column[1:]], dtype=column.dtype) for column in rows]
+        for position in self.inputs.categories:
+            holed[position] = rows[position]
+        return self._try_out(holed) is None and self._try_out(rows) is not None
+
+    def _made_up_rows(self) -> list[np.ndarray]:
+        rows = probe_rows(self.plan.body, self.inputs.dtypes, False, self.inputs.categories)
+        return take_rows(rows, slice(2))
+
+    def _try_out(self, rows: Columns) -> int | None:
+        """How many columns the library predicts for the rows, or None if it refuses them."""
+        own = read_without_engine(self._model, self.inputs.categories).after(self.inputs.first)
         try:
             with np.errstate(all="ignore"):
-                return len(prepare_methods(self.plan, ["predict"])(rows)["predict"])
-        except Exception:  # it refuses made-up rows, and real ones will show what it makes of them
-            return 1
+                return len(run(own.node("predict"), rows))
+        except Exception:  # real rows will show what is wrong, if anything is
+            return None
 
     @property
     def is_thread_safe(self) -> bool:

@@ -34,8 +34,8 @@ def select_features(model: Any, stack: RasterStack) -> RasterStack:
 class KnownCodes:
     """Finds and counts the pixels that hold a category which the model never saw."""
 
-    def __init__(self, model: Any, plan: Plan, stack: RasterStack) -> None:
-        self._names = stack.names
+    def __init__(self, model: Any, plan: Plan, stack: RasterStack, allow_missing: bool) -> None:
+        self._names, self._allow_missing = stack.names, allow_missing
         self._known = known_categories(chain(plan.body, plan.heads["predict"]), len(self._names))
         recorded = getattr(first_step(model), "categories_", None)
         if isinstance(recorded, dict):  # ours also know what only some of their members use
@@ -56,19 +56,20 @@ class KnownCodes:
                     f"which invents codes. Open the stack with categorical=[{band.name!r}]."
                 )
 
-    def usable(self, block: Block) -> np.ndarray:
-        """The pixels that miss no band and hold only known codes."""
-        usable = block.valid
+    def pixels(self, block: Block) -> tuple[list[np.ndarray], np.ndarray]:
+        """The bands, and the pixels that have enough of them and hold only known codes."""
+        bands = block.filled() if self._allow_missing else block.bands
+        usable = present = block.partly_valid if self._allow_missing else block.valid
         for position, values in self._known.items():
-            codes = block.bands[position]
-            unseen = block.valid & ~np.isin(codes, values)
+            codes = bands[position]
+            unseen = present & ~np.isin(codes, values) & ~np.isnan(codes)
             if unseen.any():
                 usable = usable & ~unseen
                 found, counts = np.unique(codes[unseen], return_counts=True)
                 keys = ((self._names[position], code) for code in found.tolist())
                 with self._lock:
                     self._unseen.update(dict(zip(keys, counts.tolist(), strict=True)))
-        return usable
+        return bands, usable
 
     def report(self) -> dict[str, dict[Any, int]]:
         """Warn of the unseen codes, and give their pixel counts by band and code."""

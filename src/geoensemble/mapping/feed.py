@@ -39,6 +39,10 @@ class Feed(ExitStack):
         """Leave the windows that are not begun to the job's own threads."""
         self._early = {window: read for window, read in self._early.items() if not read.cancel()}
 
+    def peek(self, window: Window) -> Block:
+        """Any window, outside the job's order."""
+        return self._readers.read(window)
+
     def read(self, window: Window) -> Block:
         early = self._early.pop(window, None)
         return self._readers.read(window) if early is None else early.result()

@@ -11,11 +11,13 @@ from geoensemble.engine.plan import Columns, Method
 from geoensemble.engine.predictor import Inputs, Predictor, prepare_methods
 from geoensemble.engine.readers.catalogue import wants_categories
 from geoensemble.engine.sizing import bytes_per_row
-from geoensemble.errors import ModelError
+from geoensemble.errors import LimitError, ModelError
+from geoensemble.folds.targets import MOST_CLASSES
 from geoensemble.mapping.budget import parse_memory
 from geoensemble.mapping.features import KnownCodes, select_features
 from geoensemble.mapping.feed import Feed
 from geoensemble.mapping.progress import Progress
+from geoensemble.mapping.ranges import warn_if_far_outside
 from geoensemble.mapping.runner import Output, Path, PixelJob, run_windows
 from geoensemble.raster.layout import Layout
 from geoensemble.raster.map import Map
@@ -33,6 +35,8 @@ def predict_map(
     *,
     probabilities: Path | None = None,
     confidence: Path | None = None,
+    bounds: Any = None,
+    allow_missing: bool = False,
     n_jobs: int | None = -1,
     memory: str | int = "512MB",
     progress: Progress = "auto",
@@ -54,6 +58,10 @@ def predict_map(
         Where the map goes. Without one it stays in memory.
     probabilities, confidence
         Paths of further maps, made in the same pass: each class's probability, and the highest.
+    bounds
+        Map only a part: (left, bottom, right, top) in the stack's CRS, or polygons.
+    allow_missing
+        Also map pixels that miss only some bands. The model gets NaN there, and must accept it.
     n_jobs
         Threads. By default, one a core.
     memory
@@ -76,16 +84,27 @@ def predict_map(
     """
     model, threads, budget = as_estimator(model), thread_count(n_jobs), parse_memory(memory)
     stack = select_features(model, stack if isinstance(stack, RasterStack) else RasterStack(stack))
+    stack = stack if bounds is None else stack.clip(bounds)
+    _check_class_count(model)
     stored = _stored_bytes(model, probabilities)
     with Feed(stack, threads=threads, memory=budget, stored_bytes=stored) as feed:
-        predictor = _predictor(model, stack)
-        codes = KnownCodes(model, predictor.plan, stack)
+        predictor = _predictor(model, stack, allow_missing)
+        codes = KnownCodes(model, predictor.plan, stack, allow_missing)
+        warn_if_far_outside(model, feed)
         products = [_main_product(model, predictor, path)]
         products += _share_products(model, predictor, probabilities, confidence)
         job = _job(predictor, products, codes)
         result, *_ = run_windows(job, feed, progress=progress, overwrite=overwrite, cog=cog)
     result.route, result.unseen = predictor.explain(), codes.report()
     return result
+
+
+def _check_class_count(model: Any) -> None:
+    if (classes := classes_of(model)) is not None and len(classes) > MOST_CLASSES:
+        raise LimitError(
+            f"The model has {len(classes):,} classes, and a map may have {MOST_CLASSES:,}. "
+            "If the target is an amount, train a regressor."
+        )
 
 
 def _stored_bytes(model: Any, probabilities: Path | None) -> int:
@@ -96,13 +115,21 @@ def _stored_bytes(model: Any, probabilities: Path | None) -> int:
     return 6 + 4 * len(classes) * (probabilities is not None)
 
 
-def _predictor(model: Any, stack: RasterStack) -> Predictor:
+def _predictor(model: Any, stack: RasterStack, allow_missing: bool) -> Predictor:
     # samples.X holds categories as int64, which makes scikit-learn compute in float64.
     dtypes = [np.dtype(np.int64) if band.is_categorical else band.dtype for band in stack.bands]
+    if allow_missing:
+        dtypes = [np.result_type(np.float32, dtype) for dtype in dtypes]
     categories = {at: np.empty(0) for at, band in enumerate(stack.bands) if band.is_categorical}
     if categories and not wants_categories(model):  # then codes are plain numbers to it
         categories = {}
-    return Predictor(model, Inputs(tuple(dtypes), categories))
+    predictor = Predictor(model, Inputs(tuple(dtypes), categories, allow_missing))
+    if allow_missing and predictor.refuses_nan():
+        raise ModelError(
+            f"allow_missing=True needs a model that accepts NaN, and {type(model).__name__} does "
+            "not. Use a forest, XGBoost, LightGBM or CatBoost, or put a SimpleImputer in front."
+        )
+    return predictor
 
 
 def _job(predictor: Predictor, products: list[Product], codes: KnownCodes) -> PixelJob:
@@ -117,7 +144,7 @@ def _job(predictor: Predictor, products: list[Product], codes: KnownCodes) -> Pi
     return PixelJob(
         [output for output, _ in products],
         compute,
-        codes.usable,
+        codes.pixels,
         max(bytes_per_row(predictor.plan.node(method), len(dtypes)) for method in methods),
         256 if any(route.reason for route in predictor.routes) else 2048,
         predictor.is_thread_safe,

@@ -1,13 +1,13 @@
 """The window runner: read, compute and write a raster, on threads and in bounded memory."""
 
 import os
-import time
 from collections import deque
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
 from math import ceil
+from time import perf_counter
 from typing import NamedTuple, TypeAlias
 
 import numpy as np
@@ -39,8 +39,8 @@ class PixelJob:
     outputs: Sequence[Output]
     compute: Callable[[list[np.ndarray]], Sequence[np.ndarray]]
     """From one column a band to an array (bands, pixels) for each output."""
-    usable: Callable[[Block], np.ndarray]
-    """Which pixels of a block to compute. The others are nodata."""
+    pixels: Callable[[Block], tuple[list[np.ndarray], np.ndarray]]
+    """A block's bands, and which of its pixels to compute. The others are nodata."""
     working_bytes: int
     """The memory that `compute` needs for one pixel."""
     first_batch: int
@@ -114,9 +114,9 @@ class _Pace:
         start, count = 0, len(usable if positions is None else positions)
         while start < count and not self._stopped:
             size = ceil((count - start) / ceil((count - start) / self._size))
-            part, begun = slice(start, start + size), time.perf_counter()
+            part, begun = slice(start, start + size), perf_counter()
             yield part if positions is None else positions[part]
-            affordable = int(size * SECONDS_A_BATCH / (time.perf_counter() - begun))
+            affordable = int(size * SECONDS_A_BATCH / (perf_counter() - begun))
             # A few pixels at a window's end say little of what more would cost.
             if affordable < size or affordable > self._size:
                 self._size = min(max(affordable, LEAST_BATCH), self._most)
@@ -124,13 +124,13 @@ class _Pace:
 
 
 def _compute_block(job: PixelJob, block: Block, pace: _Pace) -> list[np.ndarray]:
-    usable = job.usable(block)
+    bands, usable = job.pixels(block)
     arrays = [
         np.full((len(layout.band_names), usable.size), layout.nodata, layout.dtype)
         for _, layout in job.outputs
     ]
     for pixels in pace.batches(usable.ravel()):
-        results = job.compute([band.ravel()[pixels] for band in block.bands])
+        results = job.compute([band.ravel()[pixels] for band in bands])
         for array, result in zip(arrays, results, strict=True):
             for row, values in zip(array, result, strict=True):
                 row[pixels] = values

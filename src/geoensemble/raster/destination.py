@@ -2,8 +2,8 @@
 
 import os
 import re
-import secrets
 from collections.abc import Iterable, Mapping
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 from xml.etree import ElementTree
@@ -11,6 +11,7 @@ from xml.etree import ElementTree
 from geoensemble.errors import OverwriteError, WriteError
 from geoensemble.raster.gdal import GDAL_ERRORS, open_dataset
 from geoensemble.raster.layout import MAP_TAG
+from geoensemble.raster.temporaries import Temporaries
 
 # GDAL trusts these over the file itself, so those of an earlier map must go with it.
 _SIDECARS = (".aux.xml", ".ovr", ".ovr.aux.xml", ".msk", ".msk.ovr", ".vat.dbf", ".vat.cpg")
@@ -32,14 +33,8 @@ class Destination:
         self._given = Path(path).expanduser().absolute()
         self.path = self._given.resolve()
         self._inputs, self._overwrite = tuple(inputs), overwrite
-        self._temporaries: list[Path] = []
+        self.temporaries = Temporaries(self.path.parent)
         self._check()
-
-    def temporary(self) -> Path:
-        """A new name beside the map: only within one file system is a rename atomic."""
-        name = f".{self.path.name[:40]}.{secrets.token_hex(6)}.partial"
-        self._temporaries.append(self.path.with_name(name))
-        return self._temporaries[-1]
 
     def stage_names(self, classes: Mapping[int, Any] | None) -> Path | None:
         """Write the sidecar from which QGIS and ArcGIS take class names."""
@@ -51,7 +46,7 @@ class Destination:
         for code in range(max(classes) + 1):
             name = _NOT_IN_XML.sub(" ", str(classes.get(code, "")))
             ElementTree.SubElement(names, "Category").text = name
-        staged = self.temporary()
+        staged = self.temporaries.new()
         staged.write_text(ElementTree.tostring(root, encoding="unicode"), encoding="utf-8")
         return staged
 
@@ -59,15 +54,12 @@ class Destination:
         self._check()  # The job may have taken hours.
         for sidecar in self._sidecars():
             sidecar.unlink(missing_ok=True)
+        ours = finished.stat()
         finished.replace(self.path)
         if names is not None:
-            names.replace(f"{self.path}.aux.xml")
-
-    def discard_temporaries(self) -> None:
-        while self._temporaries:
-            temporary = self._temporaries.pop()
-            for suffix in ("", ".aux.xml", ".ovr.tmp"):
-                Path(f"{temporary}{suffix}").unlink(missing_ok=True)
+            sidecar = names.replace(f"{self.path}.aux.xml")
+            if not os.path.samestat(ours, self.path.stat()):  # another job's map came in between
+                sidecar.unlink(missing_ok=True)
 
     def _sidecars(self) -> list[Path]:
         return [Path(f"{path}{end}") for path in {self.path, self._given} for end in _SIDECARS]
@@ -82,8 +74,7 @@ class Destination:
             )
         if self.path.exists() and not self.path.is_file():
             raise WriteError(f"{self.title} is a folder or a device. Give the path of a .tif file.")
-        replaced = [path for path in (self.path, *self._sidecars()) if path.exists()]
-        if any(path.samefile(used) for path in replaced for used in self._inputs if used.exists()):
+        if _identities([self.path, *self._sidecars()]) & _identities(self._inputs):
             raise OverwriteError(
                 f"{self.title} is an input of this map, and inputs are never replaced. "
                 "Give another path."
@@ -97,6 +88,16 @@ class Destination:
             raise WriteError(
                 f"{self.title} names another format, but maps are GeoTIFFs. End the path in .tif."
             )
+
+
+def _identities(paths: Iterable[Path]) -> set[tuple[int, int]]:
+    """What tells the files apart under any name. Another job may remove one at any moment."""
+    found = set()
+    for path in paths:
+        with suppress(OSError):
+            status = path.stat()
+            found.add((status.st_dev, status.st_ino))
+    return found
 
 
 def _is_our_map(path: Path) -> bool:

@@ -24,7 +24,9 @@ from geoensemble.raster.gdal import (
 )
 from geoensemble.raster.grid import TILE
 from geoensemble.raster.layout import Layout
+from geoensemble.raster.limits import check_fits_in_memory
 from geoensemble.raster.map import Map
+from geoensemble.threads import interruptibly
 
 if TYPE_CHECKING:
     from geoensemble.raster.stack import RasterStack
@@ -60,6 +62,9 @@ class MapWriter:
         cog: bool = False,
         threads: int = 1,
     ) -> None:
+        if path is None:
+            size = len(layout.band_names) * layout.dtype.itemsize * stack.shape[1] * stack.shape[2]
+            check_fits_in_memory(size, "The map", "Give it a path, or map a part with bounds=.")
         self._destination = None if path is None else Destination(path, stack.files, overwrite)
         self._grid, self._layout, self._cog, self._threads = stack.grid, layout, cog, threads
         self._checksums: dict[Window, int] = {}
@@ -88,7 +93,7 @@ class MapWriter:
                 self._dataset.close()
         self._memory = None
         if self._destination is not None:
-            self._destination.discard_temporaries()
+            self._destination.temporaries.discard()
 
     def write(self, window: Window, values: np.ndarray) -> None:
         """Store (bands, rows, columns). Call it from one thread at a time, once a pixel."""
@@ -116,8 +121,7 @@ class MapWriter:
                 self._convert_to_cog()
             self._verify()
             if self._destination is not None:
-                with Path(self._address).open("rb+") as file:
-                    os.fsync(file.fileno())
+                interruptibly(self._flush_to_disk)
                 self._names = self._destination.stage_names(self._layout.classes)
         self._is_finished = True
 
@@ -133,7 +137,7 @@ class MapWriter:
 
     def _new_address(self) -> str:
         if self._destination is not None:
-            return str(self._destination.temporary())
+            return str(self._destination.temporaries.new())
         self._memory = InMemoryFile()
         return self._memory.address
 
@@ -166,7 +170,8 @@ class MapWriter:
         plain, _plain_memory = self._address, self._memory
         self._address = self._new_address()
         with georeferencing_optional():
-            rasterio.shutil.copy(
+            interruptibly(
+                rasterio.shutil.copy,
                 plain,
                 self._address,
                 driver="COG",
@@ -177,6 +182,10 @@ class MapWriter:
                 num_threads=self._threads,
                 overview_resampling="average" if self._layout.classes is None else "mode",
             )
+
+    def _flush_to_disk(self) -> None:
+        with Path(self._address).open("rb+") as file:
+            os.fsync(file.fileno())
 
     def _verify(self) -> None:
         # GDAL can fail to write without a word, and reads a tile that it lost as nodata.
