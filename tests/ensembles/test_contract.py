@@ -194,3 +194,26 @@ def test_one_estimator_loads_no_other_library():
         "print(*{'lightgbm', 'catboost', 'numba', 'rasterio'} & set(sys.modules))"
     )
     assert not subprocess.check_output([sys.executable, "-c", code]).strip()
+
+
+@pytest.mark.parametrize("seed", [-1, 2**32, 1.5, "7"])
+def test_unusable_seed_is_named(small, table, seed):
+    with pytest.raises(ge.OptionError, match=f"random_state={seed!r} is not a seed"):
+        small("Regressor").set_params(random_state=seed).fit(*table)
+
+
+def test_a_numpy_generator_is_a_seed(table):
+    models = [
+        ge.ExtraTreesRegressor(n_estimators=2, max_depth=2, random_state=np.random.default_rng(n))
+        for n in (1, 1, 2)
+    ]
+    first, same, other = (model.fit(*table).predict(table[0]).tolist() for model in models)
+    assert first == same != other
+
+
+def test_dates_as_targets_and_words_as_weights_are_named(table):
+    X, y = table
+    with pytest.raises(ge.LabelError, match="dates or durations"):
+        ge.RandomForestRegressor().fit(X, pd.date_range("2020", periods=len(X)))
+    with pytest.raises(ge.OptionError, match="class_weight="):
+        ge.RandomForestRegressor().fit(X, y, sample_weight="balanced")

@@ -94,3 +94,39 @@ def test_no_part_of_the_training_scene_is_called_far(demo, seed):
     left, top = scene.transform @ np.random.default_rng(seed).integers(0, 500, 2)
     result = ge.predict_map(model, scene, bounds=(left, top - 1000, left + 1000, top))
     assert result.read().count() == 100 * 100
+
+
+@pytest.mark.parametrize(("count", "moved"), [(2, 2), (10, 3)])
+def test_an_offset_in_few_bands_is_named(write, count, moved):
+    values = np.random.default_rng(0).uniform(200, 6000, (count, 40, 40)).astype("float32")
+    X = ge.RasterStack(write("before.tif", values)).to_frame()
+    model = ge.RandomForestRegressor(n_estimators=1).fit(X, X.band_1)
+    values[:moved] += 1000
+    with pytest.raises(ge.GeoensembleWarning, match=rf"band_{moved}: .*offset of \+1000"):
+        ge.predict_map(model, write("after.tif", values))
+
+
+@pytest.fixture
+def overcast(write):
+    """The first date is clear, the second is partly cloudy, and the third wholly."""
+    values = np.random.default_rng(0).random((3, 10, 12), "float32")
+    values[1, :4] = values[2] = np.nan
+    return ge.RasterStack(write("dates.tif", values))
+
+
+@pytest.mark.parametrize("passthrough", [False, True])
+@pytest.mark.parametrize("kind", ["Classifier", "Regressor"])
+def test_the_default_stack_maps_through_clouds(overcast, kind, passthrough):
+    X = overcast.to_frame(allow_missing=True)
+    y = X.band_1 if kind == "Regressor" else (X.band_1 > 0.5).astype(int)
+    model = getattr(ge, f"Stacking{kind}")(cv=2, passthrough=passthrough, random_state=0, n_jobs=1)
+    found = ge.predict_map(model.fit(X, y), overcast, allow_missing=True).read()
+    np.testing.assert_allclose(found.compressed(), model.predict(X), atol=1e-5)
+    assert np.abs(found.compressed() - y).mean() < 0.03
+
+
+def test_a_map_that_a_missing_band_leaves_empty_is_named(overcast):
+    X = overcast.to_frame(allow_missing=True)
+    model = ge.RandomForestRegressor(n_estimators=1).fit(X, X.band_1)
+    with pytest.warns(ge.GeoensembleWarning, match="whole map is nodata.*allow_missing=True"):
+        assert ge.predict_map(model, overcast).read().count() == 0

@@ -91,7 +91,7 @@ def test_container_lists_choices_that_work(data, tmp_path, name):
         with rasterio.open(choice) as dataset:
             is_complex = dataset.dtypes[0].startswith("complex")
         if is_complex or re.search(UNREADABLE, choice):
-            with pytest.raises(GeoensembleError, match=r"complex|NetCDF: "):
+            with pytest.raises(GeoensembleError, match=r"complex|NetCDF: .*xarray"):
                 RasterStack(choice).read()
         else:
             assert_served(choice, tmp_path / "map.tif")

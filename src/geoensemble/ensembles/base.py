@@ -8,7 +8,7 @@ from typing import Any, Self, TypeVar, dataclass_transform
 import numpy as np
 from numpy.typing import ArrayLike
 from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
-from sklearn.utils import Tags, check_random_state
+from sklearn.utils import Tags
 from sklearn.utils.metaestimators import available_if
 from sklearn.utils.validation import check_is_fitted, validate_data
 
@@ -19,6 +19,7 @@ from geoensemble.errors import BandError, LabelError, OptionError
 from geoensemble.folds.fitting import class_totals
 from geoensemble.folds.nesting import LARGEST_SEED
 from geoensemble.folds.targets import Targets, read_targets, target_names
+from geoensemble.seeds import random_state_of
 from geoensemble.threads import thread_count
 
 Kind = TypeVar("Kind", bound=type)
@@ -74,7 +75,7 @@ class Ensemble(BaseEstimator):
             groups=groups,
         )
         targets = self._adopt(targets, y)
-        self._fit(features, targets, check_random_state(self.random_state))
+        self._fit(features, targets, random_state_of(self.random_state))
         self.categories_ = {features.name(p): values for p, values in self._categories.items()}
         self.feature_ranges_ = features.ranges()
         self.n_groups_ = None if targets.groups is None else int(targets.groups.max()) + 1

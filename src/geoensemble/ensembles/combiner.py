@@ -5,6 +5,7 @@ from typing import Any, Self
 
 import numpy as np
 from sklearn.base import is_classifier
+from sklearn.impute import SimpleImputer
 from sklearn.linear_model import LogisticRegression, Ridge
 from sklearn.pipeline import Pipeline, make_pipeline
 from sklearn.preprocessing import StandardScaler
@@ -46,7 +47,9 @@ class Combiner(Ensemble):
         return super().set_params(**params)
 
     def _takes_nan(self) -> bool:
-        members = self.estimators or () if _is_named_list(self.estimators) else ()
+        if self.estimators is None:
+            return True  # as each default member does
+        members = self.estimators if _is_named_list(self.estimators) else ()
         return bool(members) and all(takes_nan(member) for _, member in members)
 
     def _members_given(self) -> list[tuple[str, Any]]:
@@ -101,7 +104,9 @@ def default_members(classify: bool) -> list[tuple[str, Any]]:
 
 
 def linear_model(classify: bool) -> Pipeline:
-    """Logistic or ridge regression on scaled features."""
+    """Logistic or ridge regression on scaled features, with the mean for a missing value."""
     return make_pipeline(
-        StandardScaler(), LogisticRegression(max_iter=1000) if classify else Ridge()
+        SimpleImputer(keep_empty_features=True),
+        StandardScaler(),
+        LogisticRegression(max_iter=1000) if classify else Ridge(),
     )

@@ -57,7 +57,8 @@ class _Stacking(Combiner):
         return list(self.named_estimators_.values())
 
     def _takes_nan(self) -> bool:
-        return super()._takes_nan() and (not self.passthrough or takes_nan(self.final_estimator))
+        final = self.final_estimator
+        return super()._takes_nan() and (not self.passthrough or final is None or takes_nan(final))
 
     def _member_method(self) -> Method:
         return "predict"

@@ -217,6 +217,11 @@ def _is_sparse(targets: Targets) -> bool:
 def _read_values(y: Any) -> np.ndarray:
     values = np.asarray(y)
     _refuse_missing(values)
+    if values.dtype.kind in "mM":
+        raise LabelError(
+            f"a regressor needs numbers, and y holds dates or durations ({values.dtype}). Convert "
+            "them to a unit of your choice, as .dt.dayofyear and .dt.days do."
+        )
     if values.dtype.kind in "OUS":
         try:
             values = values.astype(float)
@@ -233,7 +238,13 @@ def _read_values(y: Any) -> np.ndarray:
 def _read_weights(sample_weight: Any, rows: int) -> np.ndarray | None:
     if sample_weight is None:
         return None
-    weights = np.array(np.asarray(sample_weight), float)
+    try:
+        weights = np.array(np.asarray(sample_weight), float)
+    except (TypeError, ValueError) as error:
+        raise OptionError(
+            f"sample_weight must hold numbers ({error}). Give one weight a row; to weight "
+            "classes, use class_weight=."
+        ) from error
     if weights.shape not in ((), (rows,)):
         raise OptionError(
             f"sample_weight has shape {weights.shape} for {rows} rows. Give one weight a row."

@@ -42,6 +42,7 @@ class KnownCodes:
             order = feature_names(model) or []
             self._known |= {order.index(str(name)): values for name, values in recorded.items()}
         self._unseen: Counter[tuple[str, Any]] = Counter()
+        self._has_pixels, self._has_some_band = False, False
         self._lock = threading.Lock()
         for position, values in self._known.items():
             band = stack.bands[position]
@@ -60,6 +61,8 @@ class KnownCodes:
         """The bands, and the pixels that have enough of them and hold only known codes."""
         bands = block.filled() if self._allow_missing else block.bands
         usable = present = block.partly_valid if self._allow_missing else block.valid
+        if not self._has_pixels:
+            self._note_presence(block, present)
         for position, values in self._known.items():
             codes = bands[position]
             unseen = present & ~np.isin(codes, values) & ~np.isnan(codes)
@@ -71,8 +74,21 @@ class KnownCodes:
                     self._unseen.update(dict(zip(keys, counts.tolist(), strict=True)))
         return bands, usable
 
+    def _note_presence(self, block: Block, present: np.ndarray) -> None:
+        if present.any():
+            self._has_pixels = True
+        elif block.partly_valid.any():
+            self._has_some_band = True
+
     def report(self) -> dict[str, dict[Any, int]]:
-        """Warn of the unseen codes, and give their pixel counts by band and code."""
+        """Warn of an empty map and of unseen codes, and give the codes' pixel counts by band."""
+        if self._has_some_band and not self._has_pixels:
+            warnings.warn(
+                "The whole map is nodata, as every pixel misses at least one of the model's bands. "
+                "Give allow_missing=True, or train without the bands that are missing.",
+                GeoensembleWarning,
+                stacklevel=3,
+            )
         counts: dict[str, dict[Any, int]] = {}
         for (name, code), count in sorted(self._unseen.items()):
             counts.setdefault(name, {})[code] = count

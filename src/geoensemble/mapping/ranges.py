@@ -1,6 +1,7 @@
 """Naming a scene that is far from what one of our estimators was trained on."""
 
 import warnings
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -83,9 +84,14 @@ def _shrunk_bands(
 
 
 def _offset_bands(rise: np.ndarray) -> tuple[np.ndarray, float]:
-    """An offset leaves most values in range, but moves the darkest alike in all bands."""
-    for offset in KNOWN_OFFSETS:
-        moved = abs(rise / offset - 1) < 0.35
-        if moved.sum() >= max(3, 0.6 * len(rise)):
+    """An offset leaves most values in range, but moves the darkest alike in all its bands.
+
+    Where those are only two, or stand among indices and terrain, they must match it closely.
+    """
+    count = len(rise)
+    rules = ((0.35, max(3, 0.6 * count)), (0.1, max(2 if count == 2 else 3, 0.25 * count)))
+    for (tolerance, fewest), offset in product(rules, KNOWN_OFFSETS):
+        moved = abs(rise / offset - 1) < tolerance
+        if moved.sum() >= fewest:
             return moved, offset
     return np.zeros(len(rise), bool), 0

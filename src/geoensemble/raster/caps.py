@@ -8,6 +8,7 @@ import pandas as pd
 
 from geoensemble.errors import OptionError
 from geoensemble.raster.runs import places_in_runs
+from geoensemble.seeds import check_seed
 
 
 @dataclass(frozen=True)
@@ -40,16 +41,6 @@ class Caps:
 def check_count(name: str, cap: object) -> None:
     if cap is not None and (isinstance(cap, bool) or not isinstance(cap, Integral) or int(cap) < 1):
         raise OptionError(f"{name}={cap!r} is not a number of samples. Give 1 or more, or None.")
-
-
-def check_seed(seed: object) -> None:
-    if seed is None or isinstance(seed, np.random.RandomState | np.random.Generator):
-        return
-    if not isinstance(seed, Integral) or not 0 <= int(seed) < 2**32:
-        raise OptionError(
-            f"random_state={seed!r} is not a seed. Give a whole number from 0 to {2**32 - 1}, "
-            "or None for a new draw each time."
-        )
 
 
 def beyond(keys: np.ndarray, most: int, order: np.ndarray) -> np.ndarray:

@@ -12,8 +12,8 @@ from rasterio.crs import CRS
 
 from geoensemble.errors import FoldError, OptionError
 from geoensemble.grouping import GROUP_LEVEL, grouped_index
-from geoensemble.raster.caps import check_seed
 from geoensemble.raster.grid import Grid
+from geoensemble.seeds import check_seed
 
 if TYPE_CHECKING:
     from geoensemble.raster.footprints import Footprints

@@ -30,6 +30,7 @@ from geoensemble.raster.layout import classes_in_tags
 from geoensemble.raster.limits import check_band_count
 
 _OPAQUE = (1, 255, 4095, 32767, 65535)
+_NETCDF_TYPE_ERRORS = ("#-45 (NetCDF", "#-56 (NetCDF", "#-60 (NetCDF")
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,15 @@ class Source:
         except SourceError:
             raise
         except GDAL_ERRORS as error:
+            cause, remedy = root_cause(error), "Check that it is whole and within reach"
+            if any(code in cause for code in _NETCDF_TYPE_ERRORS):
+                remedy = (
+                    "GDAL cannot decode this variable's type. If it holds numbers, as bytes marked "
+                    "_Unsigned do, open it with xarray and give that"
+                )
             raise SourceError(
                 f"Reading {self.title} failed near row {window.row_off}, column "
-                f"{window.col_off}: {root_cause(error)}. Check that it is whole and within reach."
+                f"{window.col_off}: {cause}. {remedy}."
             ) from error
 
 
