@@ -15,12 +15,14 @@ _DRESSED = (
     r"^\W*(?P<number>\d+(?:[\s.,'\N{RIGHT SINGLE QUOTATION MARK}]\d{3})*(?:[.,]\d+)?"
     r"(?:[eE][-+]?\d+)?)\W*(?P<unit>[^\W\d].*)?$"
 )
+# What people and spreadsheets put where a number is lacking: "-", "?", "n.d.", "#DIV/0!".
+_PLACEHOLDER = r"(?i)[-\N{EN DASH}\N{EM DASH}?.]+|n[./]?[ad]\.?|#[a-z/0]+[!?]"
 
 
 def numbers_among(text: pd.Series) -> pd.Series:
     """The number in each distinct value that is one, if most are. Else nothing.
 
-    Codes and ranges are no numbers.
+    Codes and ranges are no numbers, and placeholders count for neither side.
 
     >>> numbers_among(pd.Series(["<0.5", "1 234,5", "lost", "lost"])).tolist()
     ['0.5', '1 234,5']
@@ -28,6 +30,7 @@ def numbers_among(text: pd.Series) -> pd.Series:
     []
     """
     distinct = text.dropna().drop_duplicates().astype(object).reset_index(drop=True)
+    distinct = distinct[~distinct.str.fullmatch(_PLACEHOLDER).astype(bool)]
     found = distinct.str.extract(_DRESSED).dropna(subset="number")
     # Letters after a number are a unit if most values share them, and else a name: "2.1 Arable".
     is_shared = 2 * found["unit"].map(found["unit"].value_counts()) > max(2, len(distinct))

@@ -42,6 +42,7 @@ def test_numbers_as_text_are_numbers(sample, text, numbers):
         (["12 %", "30 %"], "12 %"),
         (["1.5 tonnes per ha", "2 tonnes per ha"], "1.5 tonnes per ha"),
         (["1,250", "980"], "1,250"),
+        (["1.5", "#DIV/0!", "-", "n.d.", "?", "2.5"], "#DIV/0!"),
     ],
 )
 def test_measurements_that_cannot_be_read_never_become_classes(sample, text, culprit):
@@ -55,6 +56,17 @@ def test_measurements_that_cannot_be_read_never_become_classes(sample, text, cul
 )
 def test_codes_and_ranges_are_classes(sample, text):
     assert sample(text).y.tolist() == text
+
+
+@pytest.mark.parametrize("text", [["+", "0", "-"], ["-", "?"]])
+def test_signs_are_classes(sample, text):
+    assert sample(text).y.tolist() == text
+
+
+def test_lists_are_no_labels(positions, features):
+    points = features(shapely.points([(1, 1), (5, 5)]), [["oak"], ["oak", "ash"]])
+    with pytest.raises(LabelError, match="holds lists"):
+        RasterStack(positions()).sample(points, "label")
 
 
 @pytest.mark.parametrize("twin", ["Wet wood", "wet  wood", "wetwood"])

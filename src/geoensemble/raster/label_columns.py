@@ -54,6 +54,11 @@ def _as_labels(column: pd.Series, title: str) -> pd.Series:
         return column.mask(column.abs() == np.inf)
     if column.dtype.kind != "O":
         return column
+    if column.dtype == object and not column.map(pd.api.types.is_hashable).all():
+        raise LabelError(
+            f"The column {column.name!r} of {title} holds lists or records. Give each feature one "
+            "label, or name a column for each of several targets."
+        )
     text = column.astype("string").str.strip()
     column = column.mask(text.eq("").to_numpy(bool, na_value=False))
     place = f"column {column.name!r} of {title}"
