@@ -8,6 +8,9 @@ from sklearn.base import is_classifier
 
 import geoensemble as ge
 
+# Newer releases of XGBoost warn of DART and gblinear, which stored models still use.
+pytestmark = pytest.mark.filterwarnings("ignore:(?s).*(dart|gblinear).*:UserWarning")
+
 
 def xgb(count, **options):
     kind = xgboost.XGBClassifier if count else xgboost.XGBRegressor

@@ -97,3 +97,8 @@ def test_excel(positions, tmp_path):
     table.to_excel(tmp_path / "plots.xlsx", startrow=2)
     samples = RasterStack(positions()).sample(tmp_path / "plots.xlsx", "mass")
     assert (samples.X.to_numpy().tolist(), samples.y.tolist()) == ([[2, 1]], [1.234])
+
+
+def test_long_codes_beside_an_empty_cell_stay_apart():
+    codes = parse_labels(pd.Series(["9007199254740993", "", "+9007199254740992"]), "a table", False)
+    assert codes.dropna().tolist() == [2**53 + 1, 2**53]

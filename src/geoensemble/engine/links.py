@@ -5,7 +5,7 @@ from itertools import combinations
 from math import isqrt
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, logit
 
 
 def argmax(scores: np.ndarray) -> np.ndarray:
@@ -77,6 +77,8 @@ LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "pairwise_scores": pairwise_scores,
     "couple": couple,
     "log": np.log,
+    "logit": logit,
+    "clip": lambda shares: shares.clip(np.finfo(shares.dtype).eps, 1 - np.finfo(shares.dtype).eps),
     "sigmoid": expit,
     "exp": np.exp,
     "softplus": lambda scores: np.logaddexp(0, scores),

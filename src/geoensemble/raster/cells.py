@@ -39,9 +39,9 @@ def parse_numbers(
             "may have a decimal mark or a thousands mark. Save the table with commas between "
             "columns, decimal points and no thousands marks",
         )
-    numbers = text.str.replace(",", ".").astype(float)
-    is_whole = _is(text, r"[-+]?\d{1,15}") | text.isna()
-    return numbers.astype("Int64") if is_whole.all() else numbers
+    if (_is(text, r"[-+]?\d{1,18}") | text.isna()).all():  # floats would merge long codes
+        return text.str.lstrip("+").astype("Int64")
+    return text.str.replace(",", ".").astype(float)
 
 
 def holds_numbers(column: pd.Series) -> bool:

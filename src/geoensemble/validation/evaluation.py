@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import pandas as pd
 from sklearn.base import is_classifier, is_regressor
-from sklearn.utils import check_random_state
 
 from geoensemble.errors import BandError, LabelError, ModelError, OptionError
 from geoensemble.folds import nesting
@@ -14,8 +13,8 @@ from geoensemble.folds.fitting import take_rows
 from geoensemble.folds.out_of_fold import Learner, Outcome, out_of_fold
 from geoensemble.folds.targets import Targets, read_targets, target_names
 from geoensemble.label_text import refuse_twins
-from geoensemble.raster.caps import check_seed
 from geoensemble.raster.samples import Samples
+from geoensemble.seeds import random_state_of
 from geoensemble.validation.protocols import independent_protocol, outer_splits
 from geoensemble.validation.report import Report
 
@@ -59,8 +58,7 @@ def evaluate(
     True
     """
     _check_arguments(model, samples, cv, test)
-    check_seed(random_state)
-    random = check_random_state(random_state)
+    random = random_state_of(random_state)
     targets = read_targets(samples.X, samples.y, classify=is_classifier(model))
     # The folds are drawn first, so that they are the same for every model.
     splits, protocol = outer_splits(cv, samples, targets, random) if test is None else ([], "")

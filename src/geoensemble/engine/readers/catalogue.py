@@ -106,7 +106,7 @@ def native_categories(estimator: Any) -> Categories | None:
     """The columns that a booster wants as pandas categories. None for other estimators."""
     for library in BOOSTER_LIBRARIES:
         if comes_from(estimator, library):
-            with suppress(Unsupported):
+            with suppress(Exception):  # a release that we cannot read must still predict
                 return _imported(f"{library}.native_categories")(estimator)
     return None
 

@@ -3,6 +3,7 @@
 from typing import Any
 
 import numpy as np
+from sklearn import calibration
 
 from geoensemble.engine.plan import (
     Arithmetic,
@@ -19,6 +20,9 @@ from geoensemble.engine.plan import (
     chain,
 )
 from geoensemble.engine.readers.common import require
+
+# From scikit-learn 1.10 on, probabilities are clipped and calibrated as logits.
+AS_LOGITS = hasattr(calibration, "_ensure_logits")
 
 
 def read_calibration(model: Any, read: Read, categories: Categories) -> Plan:
@@ -39,7 +43,8 @@ def read_calibration(model: Any, read: Read, categories: Categories) -> Plan:
 def _by_temperature(calibrators: list[Any], n_classes: int, has_scores: bool) -> Node:
     logits: Node = Chain()
     if not has_scores:
-        logits = chain(Arithmetic("add", 1e-12, round_operand=True), Link("log"))
+        above_zero = Link("clip") if AS_LOGITS else Arithmetic("add", 1e-12, round_operand=True)
+        logits = chain(above_zero, Link("log"))
     elif n_classes == 2:
         logits = Linear(np.array([[-1.0], [1.0]]), np.zeros(2))
     return chain(logits, Arithmetic("multiply", calibrators[0].beta_), Link("softmax"))
@@ -49,8 +54,12 @@ def _by_class(calibrators: list[Any], n_classes: int, has_scores: bool) -> Node:
     second = [Select(np.array([1]))] * (n_classes == 2 and not has_scores)
     if hasattr(calibrators[0], "a_"):
         slopes, offsets = np.array([(-each.a_, each.b_) for each in calibrators]).T
+        logits = [Link("clip"), Link("logit")] * (AS_LOGITS and not has_scores)
         curves = chain(
-            Arithmetic("multiply", slopes), Arithmetic("subtract", offsets), Link("sigmoid")
+            *logits,
+            Arithmetic("multiply", slopes),
+            Arithmetic("subtract", offsets),
+            Link("sigmoid"),
         )
     else:
         members = (

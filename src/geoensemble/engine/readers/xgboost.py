@@ -73,10 +73,14 @@ def native_categories(model: Any) -> Categories:
         return {}
     found = {}
     for position, column in enumerate(_Document(bytes(booster.save_raw("ubj"))).all("enc")[0]):
-        values, ends = np.asarray(column["values"]), column.get("offsets", ())
+        values, ends = (
+            np.asarray(column.get("utf8_bytes", column.get("values"))),
+            column.get("offsets", ()),
+        )
         if len(ends):
             text = values.astype(np.uint8).tobytes()
-            require(text.isascii(), "it stores text categories beyond ASCII in pieces")
+            whole = text.isascii() or "utf8_bytes" in column
+            require(whole, "it stores text categories beyond ASCII in pieces")
             words = [text[start:end].decode() for start, end in pairwise(ends)]
             found[position] = np.array(words, object)
         elif len(values):
