@@ -1,12 +1,13 @@
 """A full Sentinel-2 tile built from the scene: memory, growth with size, and sampling.
 
-python benchmarks/tile.py [maps] [sampling]    needs 1 GB of temporary disk
+python benchmarks/tile.py [maps] [growth] [sampling]    needs 1 GB of temporary disk
 """
 
 import subprocess
 import sys
 import tempfile
 from pathlib import Path
+from xml.etree import ElementTree
 
 import common
 import geopandas
@@ -49,17 +50,48 @@ def write_tile(path, side):
 def report_maps(tile, folder):
     X, classes, values = common.training_set(common.read_scene())
     write_tile(folder / "small.tif", 64)
-    sizes = {"a tenth": write_tile(folder / "tenth.tif", round(SIDE / 10**0.5)), "whole": tile}
+    tenth = write_tile(folder / "tenth.tif", round(SIDE / 10**0.5))
     common.print_head("Model", "A tenth: seconds", "Peak MB", "Whole tile: seconds", "Peak MB")
     for name in "Random forest, classes", "Random forest, values", "XGBoost, classes":
         model = workloads()[name].fit(X, classes if name.endswith("classes") else values)
         joblib.dump(model, folder / "model")
-        cells = []
-        for source in sizes.values():
-            command = [sys.executable, "-c", PROGRAM, folder / "model", source, folder]
-            took, peak = map(float, subprocess.check_output(command).split())
-            cells += [f"{took:.1f}", f"{peak / 1024:.0f}"]
-        common.print_row(name, *cells)
+        common.print_row(name, *map_apart(tenth, folder), *map_apart(tile, folder))
+
+
+def report_growth(tile, folder):
+    """The tile against a mosaic of ten such, both through a VRT."""
+    X, classes, _ = common.training_set(common.read_scene())
+    joblib.dump(workloads()["Random forest, classes"].fit(X, classes), folder / "model")
+    write_tile(folder / "small.tif", 64)
+    common.print_head("Random forest, classes, through a VRT", "Seconds", "Peak MB")
+    for count in 1, 10:
+        common.print_row(f"{count} × the tile", *map_apart(write_mosaic(tile, count), folder))
+
+
+def write_mosaic(tile, count):
+    """A VRT of the tile and its links, one below the other."""
+    root = ElementTree.Element("VRTDataset", rasterXSize=str(SIDE), rasterYSize=str(count * SIDE))
+    size = {"xOff": "0", "xSize": str(SIDE), "ySize": str(SIDE)}
+    links = [tile.with_name(f"{count}_{number}.tif") for number in range(count)]
+    for link in links:
+        link.hardlink_to(tile)
+    for index in map(str, common.BANDS):
+        band = ElementTree.SubElement(root, "VRTRasterBand", dataType="UInt16", band=index)
+        for number, link in enumerate(links):
+            source = ElementTree.SubElement(band, "SimpleSource")
+            ElementTree.SubElement(source, "SourceFilename").text = str(link)
+            ElementTree.SubElement(source, "SourceBand").text = index
+            ElementTree.SubElement(source, "SrcRect", size, yOff="0")
+            ElementTree.SubElement(source, "DstRect", size, yOff=str(number * SIDE))
+    ElementTree.ElementTree(root).write(path := tile.with_name(f"{count}.vrt"))
+    return path
+
+
+def map_apart(source, folder):
+    """Seconds and peak megabytes of mapping with the folder's model, in a new process."""
+    command = [sys.executable, "-c", PROGRAM, folder / "model", source, folder]
+    took, peak = map(float, subprocess.check_output(command).split())
+    return f"{took:.1f}", f"{peak / 1024:.0f}"
 
 
 def report_sampling(tile):
@@ -80,8 +112,7 @@ def report_sampling(tile):
             parts = (rasterio.mask.mask(dataset, [p], crop=True, filled=False)[0] for p in polygons)
             return np.concatenate([part.compressed() for part in parts])
 
-    common.print_head("Sampling", "Seconds", "rasterio's", "× rasterio", "÷ reading")
-    reading = common.time_reading(tile)
+    common.print_head("Sampling", "Seconds", "rasterio's", "× rasterio")
     for name, shapes, loop in (
         ("100,000 points", points, sample_loop),
         ("5,000 polygons", polygons, mask_loop),
@@ -91,18 +122,18 @@ def report_sampling(tile):
         )
         own = common.seconds(lambda labels=labels: ge.RasterStack(tile).sample(labels, "label"))
         theirs = common.seconds(loop)
-        common.print_row(
-            name, f"{own:.1f}", f"{theirs:.1f}", f"{theirs / own:.1f}", f"{own / reading:.1f}"
-        )
+        common.print_row(name, f"{own:.1f}", f"{theirs:.1f}", f"{theirs / own:.1f}")
 
 
 def main():
-    wanted = sys.argv[1:] or ["maps", "sampling"]
+    wanted = sys.argv[1:] or ["maps", "growth", "sampling"]
     with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         tile = write_tile(folder / "tile.tif", SIDE)
         if "maps" in wanted:
             report_maps(tile, folder)
+        if "growth" in wanted:
+            report_growth(tile, folder)
         if "sampling" in wanted:
             report_sampling(tile)
 
