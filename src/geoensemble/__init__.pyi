@@ -8,6 +8,7 @@ from .ensembles.bagging import BaggingClassifier as BaggingClassifier
 from .ensembles.bagging import BaggingRegressor as BaggingRegressor
 from .ensembles.catboost import CatBoostClassifier as CatBoostClassifier
 from .ensembles.catboost import CatBoostRegressor as CatBoostRegressor
+from .ensembles.conformal import ConformalRegressor as ConformalRegressor
 from .ensembles.forest import ExtraTreesClassifier as ExtraTreesClassifier
 from .ensembles.forest import ExtraTreesRegressor as ExtraTreesRegressor
 from .ensembles.forest import RandomForestClassifier as RandomForestClassifier
@@ -33,11 +34,19 @@ from .errors import OverwriteError as OverwriteError
 from .errors import RasterError as RasterError
 from .errors import SourceError as SourceError
 from .errors import WriteError as WriteError
+from .folds.spatial import BlockFolds as BlockFolds
+from .folds.spatial import BufferedFolds as BufferedFolds
+from .folds.spatial import KNNDMFolds as KNNDMFolds
+from .folds.splitters import GroupFolds as GroupFolds
+from .mapping.applicability import applicability_map as applicability_map
 from .mapping.predict import predict_map as predict_map
 from .raster.map import Map as Map
 from .raster.mask import Mask as Mask
 from .raster.samples import Samples as Samples
 from .raster.stack import RasterStack as RasterStack
+from .validation.applicability import Applicability as Applicability
+from .validation.comparison import Comparison as Comparison
+from .validation.comparison import compare as compare
 from .validation.evaluation import evaluate as evaluate
 from .validation.report import Report as Report
 

@@ -7,12 +7,20 @@ from sklearn import metrics
 from sklearn.calibration import CalibratedClassifierCV
 from sklearn.cluster import KMeans
 from sklearn.compose import TransformedTargetRegressor
-from sklearn.linear_model import LinearRegression
-from sklearn.model_selection import GridSearchCV, GroupKFold, KFold, RepeatedKFold
+from sklearn.dummy import DummyClassifier, DummyRegressor
+from sklearn.linear_model import LinearRegression, LogisticRegression
+from sklearn.model_selection import (
+    FixedThresholdClassifier,
+    GridSearchCV,
+    GroupKFold,
+    KFold,
+    RepeatedKFold,
+    cross_val_predict,
+)
 from sklearn.neighbors import KNeighborsClassifier, KNeighborsRegressor
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
-from sklearn.svm import SVR
+from sklearn.svm import SVC, SVR
 from sklearn.tree import DecisionTreeClassifier
 from xgboost import XGBClassifier
 
@@ -33,8 +41,9 @@ def test_random_labels_a_polygon_score_near_chance(polygons):
 
 
 def test_a_splitter_that_divides_groups_is_called_out(polygons):
-    with pytest.warns(ge.GeoensembleWarning, match="KFold divide groups"):
+    with pytest.warns(ge.GeoensembleWarning, match="KFold divide groups") as caught:
         report = ge.evaluate(MEMORY, polygons(NOISE), cv=KFold(3, shuffle=True, random_state=0))
+    assert caught[0].filename == __file__
     assert report.metrics["accuracy"] > 0.95
     assert "optimistic" in report.protocol
 
@@ -88,9 +97,8 @@ def test_class_metrics_are_scikit_learns(polygons):
     labels = np.array([311, 0, -1])[np.arange(45) % 3]
     report = ge.evaluate(TREE, polygons(labels, signal=0.02 * (labels > 0)))
     pair = report.predictions.observed, report.predictions.predicted
-    assert report.metrics == pytest.approx(
-        {"accuracy": metrics.accuracy_score(*pair), "kappa": metrics.cohen_kappa_score(*pair)}
-    )
+    assert report.metrics["accuracy"] == pytest.approx(metrics.accuracy_score(*pair))
+    assert report.metrics["kappa"] == pytest.approx(metrics.cohen_kappa_score(*pair))
     np.testing.assert_array_equal(report.confusion_matrix, metrics.confusion_matrix(*pair))
 
 
@@ -100,7 +108,7 @@ def test_each_target_is_scored_as_by_scikit_learn(polygons):
     for name in y:
         pair = report.predictions[f"observed_{name}"], report.predictions[f"predicted_{name}"]
         expected = [metrics.root_mean_squared_error(*pair), metrics.r2_score(*pair)]
-        assert report.by_target.loc[name].tolist() == pytest.approx(expected)
+        assert report.by_target.loc[name, ["rmse", "r2"]].tolist() == pytest.approx(expected)
     assert report.metrics["r2"] == pytest.approx(report.by_target.r2.mean())
 
 
@@ -183,3 +191,50 @@ def test_test_labels_in_another_case_and_a_bad_seed(polygons):
         ge.evaluate(TREE, samples, test=polygons(["crop", "Wood"], seed=1))
     with pytest.raises(ge.OptionError, match="random_state=-1"):
         ge.evaluate(TREE, samples, random_state=-1)
+
+
+@pytest.mark.parametrize(
+    ("model", "dummy"),
+    [(TREE, DummyClassifier()), (LinearRegression(), DummyRegressor())],
+    ids=["majority", "mean"],
+)
+def test_baseline_learns_from_each_folds_training_rows(model, dummy, polygons):
+    samples = polygons([1] * 5 + [2] * 4 + [7] * 3)
+    splits = list(KFold(3).split(samples.X))
+    report = ge.evaluate(model, samples, cv=splits)
+    expected = cross_val_predict(dummy, samples.X, samples.y, cv=splits)
+    assert len(set(expected)) > 1
+    np.testing.assert_allclose(report.predictions.baseline, expected)
+    if report.classes:
+        assert report.baseline["accuracy"] == metrics.accuracy_score(samples.y, expected)
+        assert report.baseline["auc"] == 0.5
+    else:
+        assert report.baseline["r2"] == pytest.approx(metrics.r2_score(samples.y, expected))
+
+
+def test_a_models_own_threshold_decides_and_probabilities_keep_their_rows(polygons):
+    samples = polygons(NOISE, signal=0.02 * NOISE)
+    model = FixedThresholdClassifier(LogisticRegression(), threshold=0.8)
+    splits = list(GroupKFold(3).split(samples.X, groups=samples.groups))
+    report = ge.evaluate(model, samples, cv=splits)
+    labels, shares = (
+        cross_val_predict(model, samples.X, samples.y, cv=splits, method=method)
+        for method in ("predict", "predict_proba")
+    )
+    assert (labels != shares.argmax(axis=1)).any()
+    np.testing.assert_array_equal(report.predictions.predicted, labels)
+    np.testing.assert_allclose(report.probabilities, shares)
+
+
+def test_probabilities_make_room_for_a_class_that_only_the_test_has(polygons):
+    train = polygons(["crop", "wood"] * 4, signal=[1, 2] * 4)
+    report = ge.evaluate(TREE, train, test=polygons(["wood", "bog"], signal=[2, 1], seed=1))
+    assert report.probabilities.iloc[0].to_dict() == {"bog": 0, "crop": 0, "wood": 1}
+
+
+def test_a_model_without_probabilities_has_no_auc(polygons):
+    report = ge.evaluate(SVC(), polygons(NOISE[:20]), cv=2)
+    assert np.isnan(report.metrics["auc"])
+    assert "AUC" not in str(report)
+    with pytest.raises(ge.ModelError, match="CalibratedClassifierCV"):
+        report.plot_roc()

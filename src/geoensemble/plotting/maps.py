@@ -6,6 +6,7 @@ from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
+from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.image import AxesImage
 from matplotlib.patches import Patch
@@ -25,12 +26,12 @@ def preview_shape(height: int, width: int, longest: int = 1500) -> tuple[int, in
     return math.ceil(height / step), math.ceil(width / step)
 
 
-def panels(count: int) -> list[Axes]:
-    """The axes of a new figure with `count` panels."""
+def panels(count: int, size: tuple[float, float] | None = None) -> list[Axes]:
+    """The axes of a new figure with `count` panels, each of `size` inches."""
     columns = math.ceil(math.sqrt(count))
     rows = math.ceil(count / columns)
-    size = (8, 6) if count == 1 else (4.2 * columns, 3.2 * rows)
-    figure = plt.figure(figsize=size, layout="compressed")
+    width, height = size or ((8, 6) if count == 1 else (4.2, 3.2))
+    figure = plt.figure(figsize=(width * columns, height * rows), layout="compressed")
     return [figure.add_subplot(rows, columns, number + 1) for number in range(count)]
 
 
@@ -45,7 +46,7 @@ def draw_classes(
         picture[np.ma.filled(codes == code, False)] = colour
     _show(ax, picture, frame)
     labels = [str(label) for label in classes.values()]
-    _add_legend(ax, colours[:_MOST_LEGEND_ENTRIES] / 255, labels)
+    add_legend(ax, [Patch(facecolor=colour / 255) for colour in colours], labels)
     return ax
 
 
@@ -68,17 +69,19 @@ def set_title(ax: Axes, title: str) -> None:
     ax.set_title(title, parse_math=False)
 
 
-def _add_legend(ax: Axes, colours: np.ndarray, labels: Sequence[str]) -> None:
+def add_legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[str]) -> None:
+    """A legend beside the axes, whose labels stay plain text."""
     if not labels:
         return
+    handles = handles[:_MOST_LEGEND_ENTRIES]
     legend = ax.legend(
-        [Patch(facecolor=colour) for colour in colours],
+        handles,
         # Set below: a legend may hide a label that starts with "_", and reads "$" as maths.
-        ["label"] * len(colours),
-        title=f"{len(colours)} of {len(labels)} classes" if len(colours) < len(labels) else None,
+        ["label"] * len(handles),
+        title=f"{len(handles)} of {len(labels)} classes" if len(handles) < len(labels) else None,
         loc="upper left",
         bbox_to_anchor=(1.01, 1),
-        ncols=math.ceil(len(colours) / _LEGEND_ROWS),
+        ncols=math.ceil(len(handles) / _LEGEND_ROWS),
         frameon=False,
     )
     for text, label in zip(legend.get_texts(), labels, strict=False):
@@ -86,10 +89,9 @@ def _add_legend(ax: Axes, colours: np.ndarray, labels: Sequence[str]) -> None:
 
 
 def _show(ax: Axes, picture: np.ndarray, frame: Frame, **style: Any) -> AxesImage:
-    a, b, c, d, e, f = frame.transform
-    to_world = Affine2D.from_values(a, d, b, e, c, f)
+    _, b, _, d, _, _ = frame.transform
     width, height = frame.width, frame.height
-    x, y = to_world.transform([(0, 0), (width, 0), (0, height), (width, height)]).T
+    x, y = corners(frame)
     # Nearest, since blending colours would show classes that are not there.
     if b == d == 0:
         extent = (x[0], x[3], y[3], y[0])
@@ -97,13 +99,31 @@ def _show(ax: Axes, picture: np.ndarray, frame: Frame, **style: Any) -> AxesImag
     else:
         extent = (0, width, height, 0)
         image = ax.imshow(picture, extent=extent, origin="upper", interpolation="nearest", **style)
-        image.set_transform(to_world + ax.transData)
+        image.set_transform(_to_world(frame) + ax.transData)
     ax.set_xlim(x.min(), x.max())
     ax.set_ylim((y.max(), y.min()) if frame.units == "pixels" else (y.min(), y.max()))
-    if frame.units == "degrees":
-        ax.set_aspect(1 / max(0.1, math.cos(math.radians(y.mean()))))
+    style_as_map(ax, frame, y.mean())
+    return image
+
+
+def corners(frame: Frame) -> np.ndarray:
+    """The x and the y of a raster's corners: both of its first row, then both of its last."""
+    width, height = frame.width, frame.height
+    return _to_world(frame).transform([(0, 0), (width, 0), (0, height), (width, height)]).T
+
+
+def style_as_map(ax: Axes, frame: Frame | None, middle_y: float) -> None:
+    """Undistorted shapes, and few ticks with whole coordinates."""
+    if frame is not None and frame.units == "degrees":
+        ax.set_aspect(1 / max(0.1, math.cos(math.radians(middle_y))))
+    else:
+        ax.set_aspect("equal")
     ax.ticklabel_format(useOffset=False, style="plain")
     for axis in (ax.xaxis, ax.yaxis):
         axis.set_major_locator(MaxNLocator(4))
     ax.tick_params(labelsize="small")
-    return image
+
+
+def _to_world(frame: Frame) -> Affine2D:
+    a, b, c, d, e, f = frame.transform
+    return Affine2D.from_values(a, d, b, e, c, f)

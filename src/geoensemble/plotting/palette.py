@@ -32,6 +32,12 @@ def class_colours(labels: Iterable[object]) -> list[tuple[int, ...]]:
     return [tuple(bytes.fromhex(chosen.get(i) or next(spare))) for i in range(len(names))]
 
 
+def dot_colours(count: int) -> list[tuple[int, ...]]:
+    """The safe colours but yellow, in which small marks vanish on white."""
+    codes = (code for code in _all_codes() if code != "F0E442")
+    return [tuple(bytes.fromhex(next(codes))) for _ in range(count)]
+
+
 def _all_codes() -> Iterator[str]:
     """Past the safe colours, neighbours at least differ in lightness."""
     yield from _SAFE.split()

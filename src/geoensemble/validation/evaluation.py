@@ -1,22 +1,20 @@
 """How well a model does on samples that it has not seen."""
 
-from functools import partial
+import warnings
 from typing import Any
 
 import numpy as np
-import pandas as pd
 from sklearn.base import is_classifier, is_regressor
 
 from geoensemble.errors import BandError, LabelError, ModelError, OptionError
 from geoensemble.folds import nesting
-from geoensemble.folds.fitting import take_rows
-from geoensemble.folds.out_of_fold import Learner, Outcome, out_of_fold
 from geoensemble.folds.targets import Targets, read_targets, target_names
 from geoensemble.label_text import refuse_twins
 from geoensemble.raster.samples import Samples
 from geoensemble.seeds import random_state_of
 from geoensemble.validation.protocols import independent_protocol, outer_splits
 from geoensemble.validation.report import Report
+from geoensemble.validation.trial import Trial, classes_in
 
 
 def evaluate(
@@ -37,8 +35,9 @@ def evaluate(
         reach the inner folds of pipelines and searches.
     samples : Samples
     cv : "auto", int, splitter or list of (train, test)
-        "auto" is five folds. Those, or any number, keep groups whole and spread each class.
-        A class that lies in a single group is then learned in every fold, and not assessed.
+        "auto" is five folds, as far from their training rows as the map's pixels are from the
+        samples (kNNDM). A number deals groups at random and spreads each class. Both keep groups
+        whole, and a class that lies in a single group is learned in every fold, and not assessed.
     test : Samples, optional
         Fit once to `samples` and score on these, instead of cross-validating.
     random_state : int, optional
@@ -51,47 +50,48 @@ def evaluate(
     >>> import geoensemble as ge
     >>> scene = ge.RasterStack(ge.datasets.demo_scene())
     >>> samples = scene.sample(ge.datasets.demo_labels(), "cover", max_per_group=10)
-    >>> report = ge.evaluate(ge.ExtraTreesClassifier(n_estimators=10), samples)
+    >>> report = ge.evaluate(ge.ExtraTreesClassifier(n_estimators=10), samples, cv=5)
     >>> report.protocol
     '5-fold cross-validation, groups kept whole'
     >>> report.metrics["accuracy"] > 0.7
     True
     """
-    _check_arguments(model, samples, cv, test)
+    check_model("model", model)
+    check_samples(samples, cv, test)
+    trial = prepare_trial(samples, cv, test, random_state, classify=is_classifier(model))
+    return trial.report(type(model).__name__, model, n_jobs)
+
+
+def prepare_trial(
+    samples: Samples, cv: Any, test: Samples | None, random_state: int | None, *, classify: bool
+) -> Trial:
+    """Read the targets and divide the rows, before any model is looked at."""
     random = random_state_of(random_state)
-    targets = read_targets(samples.X, samples.y, classify=is_classifier(model))
-    # The folds are drawn first, so that they are the same for every model.
-    splits, protocol = outer_splits(cv, samples, targets, random) if test is None else ([], "")
-    estimator = nesting.unfitted_copy(model)
-    nesting.set_seeds(estimator, int(random.randint(nesting.LARGEST_SEED)))
-    learner = Learner(type(model).__name__, estimator, partial(take_rows, samples.X))
-    if test is None:
-        [outcomes] = out_of_fold([learner], targets, splits, n_jobs=n_jobs)
-        tested, truth = samples, targets
-    else:
-        tested, truth = test, _test_targets(test, samples, targets)
-        protocol = independent_protocol(samples, test)
-        [[whole]] = out_of_fold([learner], targets, [], n_jobs=n_jobs, refit=True)
-        assert whole.fitted is not None
-        predicted = whole.fitted.predict(test.X[samples.X.columns], "predict")
-        outcomes = [Outcome(np.arange(len(test)), predicted)]
-    names = target_names(samples.y) or ["target"]
-    predictions = _predictions(outcomes, tested, truth, targets, names)
-    if targets.classes is None or truth.classes is None:
-        return Report(learner.name, protocol, predictions, targets=names)
-    assessed: set[Any] = set()
-    for train, rows in splits or [(np.arange(len(targets)), np.arange(len(truth)))]:
-        assessed |= _classes_in(targets[train]) & _classes_in(truth[rows])
-    classes = sorted(_classes_in(targets) | _classes_in(truth))
-    unassessed = [label for label in classes if label not in assessed]
-    return Report(learner.name, protocol, predictions, classes=classes, not_assessable=unassessed)
+    targets = read_targets(samples.X, samples.y, classify=classify)
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        if test is None:
+            tested, truth = samples, targets
+            splits, protocol = outer_splits(cv, samples, targets, random)
+        else:
+            tested, truth = test, _test_targets(test, samples, targets)
+            splits = [(np.arange(len(samples)), np.arange(len(test)))]
+            protocol = independent_protocol(samples, test)
+    for warning in caught:  # anew, so that they point at the user's line however deep they arose
+        warnings.warn(warning.message, stacklevel=3)
+    seed = int(random.randint(nesting.LARGEST_SEED))
+    return Trial(samples, targets, tested, truth, splits, protocol, seed)
 
 
-def _check_arguments(model: Any, samples: Any, cv: Any, test: Any) -> None:
+def check_model(option: str, model: Any) -> None:
+    """Refuse what cannot be scored."""
     if not nesting.is_estimator(model) or not (is_classifier(model) or is_regressor(model)):
         raise ModelError(
-            f"model={model!r} is neither a classifier nor a regressor. Give an instance of one."
+            f"{option}={model!r} is neither a classifier nor a regressor. Give an instance of one."
         )
+
+
+def check_samples(samples: Any, cv: Any, test: Any) -> None:
+    """Refuse what is not a table of samples, and two protocols at once."""
     for name, given in {"samples": samples, "test": samples if test is None else test}.items():
         if not isinstance(given, Samples):
             raise OptionError(
@@ -118,41 +118,11 @@ def _test_targets(test: Samples, samples: Samples, targets: Targets) -> Targets:
         y = y.rename(columns=str)[wanted]
     truth = read_targets(test.X, y, classify=targets.classes is not None, is_checked=True)
     if targets.classes is not None and not targets.are_declared:
-        labels = sorted(_classes_in(targets) | _classes_in(truth), key=str)
+        labels = sorted(classes_in(targets) | classes_in(truth), key=str)
         refuse_twins(labels, "the training and test samples")
-    if targets.classes is not None and not _classes_in(truth) & _classes_in(targets):
+    if targets.classes is not None and not classes_in(truth) & classes_in(targets):
         raise LabelError(
-            f"the test samples' classes {sorted(_classes_in(truth))} are none of those learned, "
+            f"the test samples' classes {sorted(classes_in(truth))} are none of those learned, "
             f"{targets.classes.tolist()}. Sample both with the same kind of target."
         )
     return truth
-
-
-def _classes_in(targets: Targets) -> set[Any]:
-    assert targets.classes is not None
-    return set(targets.classes[np.unique(targets.values)].tolist())
-
-
-def _predictions(
-    outcomes: list[Outcome], tested: Samples, truth: Targets, learned: Targets, names: list[str]
-) -> pd.DataFrame:
-    """A row for each time that a sample was tested, in the samples' order."""
-    rows = np.concatenate([outcome.test for outcome in outcomes])
-    predicted = np.concatenate([outcome.predictions for outcome in outcomes])
-    if learned.classes is not None:
-        columns = {
-            "observed": truth.labels[rows],
-            "predicted": learned.classes[predicted.argmax(1)],
-        }
-    else:
-        suffixes = [""] if len(names) == 1 else [f"_{name}" for name in names]
-        sides = {"observed": truth.as_columns()[rows], "predicted": predicted}
-        columns = {
-            side + suffix: values[:, position]
-            for position, suffix in enumerate(suffixes)
-            for side, values in sides.items()
-        }
-    columns["fold"] = np.repeat(range(len(outcomes)), [len(outcome.test) for outcome in outcomes])
-    columns["group"] = tested.groups[rows]
-    columns |= {axis: tested.coords[axis].to_numpy()[rows] for axis in ("x", "y")}
-    return pd.DataFrame(columns, tested.X.index[rows]).iloc[np.argsort(rows, kind="stable")]

@@ -1,30 +1,117 @@
 """Measures of agreement between what was observed and what was predicted."""
 
-from typing import Any
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 import numpy as np
 import pandas as pd
+
+from geoensemble.validation.jackknife import Estimate, effective_count, leave_out, ratio, unit_sums
+
+
+class Scores(NamedTuple):
+    """Statistics by name."""
+
+    overall: dict[str, Estimate]
+    each: dict[str, Estimate]  # with a column for each class or target
+
+
+def class_positions(labels: Any, classes: list[Any]) -> np.ndarray:
+    """Where each label stands among the classes."""
+    return np.asarray(pd.Index(classes).get_indexer(labels))
 
 
 def confusion_matrix(observed: pd.Series, predicted: pd.Series, classes: list[Any]) -> pd.DataFrame:
     """Counts, with a row for each class observed and a column for each class predicted."""
     labels, size = pd.Index(classes), len(classes)
-    cells = labels.get_indexer(observed) * size + labels.get_indexer(predicted)
-    counts = np.bincount(cells, minlength=size * size).reshape(size, size)
+    pair = class_positions(observed, classes), class_positions(predicted, classes)
+    counts = _cross_table(*pair, (size, size))
     return pd.DataFrame(counts, labels.rename("observed"), labels.rename("predicted"))
 
 
-def class_metrics(confusion: pd.DataFrame) -> dict[str, float]:
-    """Overall accuracy, and Cohen's kappa, which is NaN where chance alone must agree."""
-    counts = confusion.to_numpy(float)
-    accuracy = np.trace(counts) / counts.sum()
-    chance = counts.sum(axis=0) @ counts.sum(axis=1) / counts.sum() ** 2
-    kappa = (accuracy - chance) / (1 - chance) if chance < 1 else np.nan
-    return {"accuracy": float(accuracy), "kappa": float(kappa)}
+def class_scores(
+    observed: np.ndarray,
+    predicted: np.ndarray,
+    probabilities: np.ndarray | None,
+    units: np.ndarray,
+    width: int,
+) -> Scores:
+    """The statistics of class positions. A class that was never observed has none of its own."""
+    shape, is_right = (units.max() + 1, width), observed == predicted
+    seen, said = _cross_table(units, observed, shape), _cross_table(units, predicted, shape)
+    right = leave_out(_cross_table(units[is_right], observed[is_right], shape))
+    all_seen, all_said = leave_out(seen), leave_out(said)
+    hits = np.where(all_seen[0] > 0, right, np.nan)
+    each = {
+        "users_accuracy": Estimate(ratio(hits, all_said), effective_count(said), "share"),
+        "producers_accuracy": Estimate(ratio(hits, all_seen), effective_count(seen), "share"),
+        "f1": Estimate(ratio(2 * hits, all_seen + all_said), effective_count(seen + said), "share"),
+        "auc": _areas_under_curves(observed, probabilities, units, seen),
+    }
+    rows, count = all_seen.sum(axis=1), effective_count(seen.sum(axis=1))
+    accuracy = ratio(right.sum(axis=1), rows)
+    chance = ratio((all_seen * all_said).sum(axis=1), rows**2)
+    kappa = ratio(accuracy - chance, 1 - chance)
+    overall = {
+        "accuracy": Estimate(accuracy, count, "share"),
+        "kappa": Estimate(kappa, count, "share", float(ratio(-chance[0], 1 - chance[0]))),
+        "f1": each["f1"].mean(),
+        "auc": each["auc"].mean(),
+    }
+    return Scores(overall, each)
 
 
-def value_metrics(observed: np.ndarray, predicted: np.ndarray) -> dict[str, float]:
-    """RMSE, and R² as the share of variance explained, which is NaN where there is none."""
-    squared = np.mean((observed - predicted) ** 2)
-    r2 = 1 - squared / observed.var() if np.ptp(observed) else np.nan
-    return {"rmse": float(np.sqrt(squared)), "r2": float(r2)}
+def value_scores(observed: np.ndarray, predicted: np.ndarray, units: np.ndarray) -> Scores:
+    """The statistics of arrays (rows, targets). The overall ones are means over the targets."""
+    sizes = np.bincount(units)
+    rows = leave_out(sizes)[:, None]
+
+    def mean(columns: np.ndarray) -> np.ndarray:
+        return ratio(leave_out(unit_sums(units, columns)), rows)
+
+    # Centred first: squares of large values would drown a small variance.
+    errors, centred = predicted - observed, observed - observed.mean(axis=0)
+    variance = (mean(centred**2) - mean(centred) ** 2) * (np.ptp(observed, axis=0) > 0)
+    squared = mean(errors**2)
+    count = np.full(observed.shape[1], effective_count(sizes))
+    rmse = Estimate(np.sqrt(squared), count, "size")
+    each = {
+        "r2": Estimate(1 - ratio(squared, variance), count, "skill"),
+        "rmse": rmse,
+        "relative_rmse": replace(rmse, values=ratio(rmse.values, mean(observed))),
+        "mae": Estimate(mean(abs(errors)), count, "size"),
+        "bias": Estimate(mean(errors), count, "plain"),
+    }
+    return Scores({name: estimate.mean() for name, estimate in each.items()}, each)
+
+
+def _cross_table(down: np.ndarray, across: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    return np.bincount(down * shape[1] + across, minlength=shape[0] * shape[1]).reshape(shape)
+
+
+def _areas_under_curves(
+    observed: np.ndarray, probabilities: np.ndarray | None, units: np.ndarray, seen: np.ndarray
+) -> Estimate:
+    """Each class against the rest.
+
+    The area is the share of the other side that a row is ranked rightly against, averaged over
+    either side. Replicates move by both averages, as in DeLong's variance, and need no new sort.
+    """
+    rest = seen.sum(axis=1, keepdims=True) - seen
+    areas = np.full((len(seen) + 1, seen.shape[1]), np.nan)
+    if probabilities is not None:
+        for position in np.flatnonzero(seen.any(axis=0) & rest.any(axis=0)):
+            inside = observed == position
+            levels = pd.factorize(probabilities[:, position], sort=True)[0]
+            own, others = _cross_table(inside ^ 1, levels, (2, levels.max() + 1))
+            beats = (np.cumsum(others) - others / 2) / others.sum()
+            loses = 1 - (np.cumsum(own) - own / 2) / own.sum()
+            first, second = (
+                ratio(leave_out(np.bincount(units, side * shares[levels])), leave_out(sizes))
+                for side, shares, sizes in (
+                    (inside, beats, seen[:, position]),
+                    (~inside, loses, rest[:, position]),
+                )
+            )
+            areas[:, position] = first + (second - second[0])
+    return Estimate(areas, np.minimum(effective_count(seen), effective_count(rest)), "share")

@@ -1,15 +1,30 @@
-"""What an evaluation found, as numbers and as text."""
+"""What an evaluation found."""
 
-import textwrap
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import pandas as pd
 
-from geoensemble.validation.metrics import class_metrics, confusion_matrix, value_metrics
+from geoensemble.plotting.frame import Frame
+from geoensemble.validation import figures, presentation
+from geoensemble.validation.jackknife import Estimate, resampling_units
+from geoensemble.validation.metrics import (
+    Scores,
+    class_positions,
+    class_scores,
+    confusion_matrix,
+    value_scores,
+)
 
-LINE_WIDTH = 100
+if TYPE_CHECKING:
+    from geoensemble.plotting.maps import Axes
+
+
+def column_names(side: str, targets: list[str]) -> list[str]:
+    """The columns of `predictions` that hold "observed", "predicted" or "baseline"."""
+    return [f"{side}_{name}" for name in targets] if len(targets) > 1 else [side]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -19,24 +34,28 @@ class Report:
     Attributes
     ----------
     model
-        The name of the model's class.
+        The name of the model's class, or its name in `compare`.
     protocol
         How the samples were divided into training and test sets.
     predictions
-        `observed`, `predicted`, `fold`, `group`, `x` and `y` for each row tested, under the
-        samples' index. Several targets have `observed_<name>` and `predicted_<name>`.
+        `observed`, `predicted`, `baseline`, `fold`, `group`, `x` and `y` for each row tested,
+        under the samples' index. Several targets have `observed_<name>` and so on.
     classes
         All labels; None for regression.
     not_assessable
         The classes that were never tested by a model which had learned them.
     targets
         The names of a regression's targets.
+    probabilities
+        A column a class for the rows of `predictions`, if the model gives them.
+    fit_seconds
+        The median time of one fit.
 
     Examples
     --------
     >>> rows = pd.DataFrame({"observed": [1.0, 3.0], "predicted": [1.5, 2.5], "group": [0, 1]})
     >>> Report("Ridge", "by hand", rows, targets=["height"]).metrics
-    {'rmse': 0.5, 'r2': 0.75}
+    {'r2': 0.75, 'rmse': 0.5, 'relative_rmse': 0.25, 'mae': 0.5, 'bias': 0.0}
     """
 
     model: str
@@ -45,13 +64,32 @@ class Report:
     classes: list[Any] | None = None
     not_assessable: list[Any] = field(default_factory=list)
     targets: list[str] = field(default_factory=list)
+    probabilities: pd.DataFrame | None = None
+    fit_seconds: float = np.nan
+    _frame: Frame | None = None
 
     @cached_property
     def metrics(self) -> dict[str, float]:
-        """`accuracy` and `kappa`, or `rmse` and `r2` (the mean, over several targets)."""
-        if self.confusion_matrix is not None:
-            return class_metrics(self.confusion_matrix)
-        return {str(name): float(values.mean()) for name, values in self.by_target.items()}
+        """The overall statistics. Those of several targets are plain means.
+
+        Classes: `accuracy`, `kappa`, `f1` and `auc` (means over classes), `kappa_variance`.
+        Regression: `r2`, `rmse`, `relative_rmse`, `mae`, `bias` (predicted less observed).
+        """
+        found = _values(self._scores.overall)
+        if self.classes is not None:
+            found["kappa_variance"] = float(self._scores.overall["kappa"].variance)
+        return found
+
+    @cached_property
+    def baseline(self) -> dict[str, float]:
+        """The statistics of always saying the training rows' commonest class, or their mean."""
+        return {} if self._baseline_scores is None else _values(self._baseline_scores.overall)
+
+    @cached_property
+    def intervals(self) -> dict[str, tuple[float, float]]:
+        """The 95% confidence interval of each overall statistic, from resampling groups."""
+        ends = {name: estimate.interval() for name, estimate in self._scores.overall.items()}
+        return {name: (float(low), float(high)) for name, (low, high) in ends.items()}
 
     @cached_property
     def confusion_matrix(self) -> pd.DataFrame | None:
@@ -61,44 +99,99 @@ class Report:
         return confusion_matrix(self.predictions.observed, self.predictions.predicted, self.classes)
 
     @cached_property
-    def by_target(self) -> pd.DataFrame:
-        """`rmse` and `r2` of each regression target."""
-        suffixes = [""] if len(self.targets) == 1 else [f"_{name}" for name in self.targets]
-        pairs = (self.predictions[[f"observed{end}", f"predicted{end}"]] for end in suffixes)
-        return pd.DataFrame([value_metrics(*pair.to_numpy().T) for pair in pairs], self.targets)
+    def by_class(self) -> pd.DataFrame | None:
+        """The `pixels` and `groups` tested, and each class's statistics. None for regression."""
+        if self.classes is None:
+            return None
+        rows = self.predictions[~self.predictions.index.duplicated()]
+        groups = pd.Series(rows["group"].to_numpy())
+        counts = groups.groupby(class_positions(rows.observed, self.classes)).agg(
+            pixels="size", groups="nunique"
+        )
+        counts = counts.reindex(range(len(self.classes)), fill_value=0)
+        table = counts.assign(**{name: each.value for name, each in self._scores.each.items()})
+        return table.set_axis(pd.Index(self.classes, name="class"))
+
+    @cached_property
+    def by_target(self) -> pd.DataFrame | None:
+        """The statistics of each regression target. None for classes."""
+        if self.classes is not None:
+            return None
+        columns = {name: each.value for name, each in self._scores.each.items()}
+        return pd.DataFrame(columns, pd.Index(self.targets, name="target"))
+
+    def to_frame(self) -> pd.DataFrame:
+        """A row a statistic: `metric`, `class` or `target`, `value`, `low`, `high`, `baseline`.
+
+        The overall statistics come first, with no class or target.
+        """
+        kind, names = ("target", self.targets) if self.classes is None else ("class", self.classes)
+        trivial = self._baseline_scores or Scores({}, {})
+        rows: list[tuple[Any, ...]] = []
+        for parts, ours, theirs in zip(([None], names), self._scores, trivial, strict=True):
+            for metric, estimate in ours.items():
+                baseline = theirs[metric].value if theirs else np.full(len(parts), np.nan)
+                numbers = np.atleast_1d(estimate.value, *estimate.interval(), baseline)
+                rows += zip([metric] * len(parts), parts, *numbers, strict=True)
+        numeric = ["value", "low", "high", "baseline"]
+        # As objects, or the overall rows' gaps would turn whole-number classes into floats.
+        table = pd.DataFrame(rows, columns=["metric", kind, *numeric], dtype=object)
+        return table.astype({"metric": str} | dict.fromkeys(numeric, float))
+
+    def plot(self, ax: "Axes | None" = None) -> "Axes | list[Axes]":
+        """The confusion matrix, or observed against predicted."""
+        return self.plot_predictions(ax) if self.classes is None else self.plot_confusion(ax)
+
+    def plot_confusion(self, ax: "Axes | None" = None) -> "Axes":
+        """The confusion matrix, shaded by each cell's share of its observed class."""
+        return figures.confusion(self, ax)
+
+    def plot_roc(self, ax: "Axes | None" = None) -> "Axes":
+        """The ROC curve of each class against the rest; of the second, if there are two."""
+        return figures.roc(self, ax)
+
+    def plot_predictions(
+        self, ax: "Axes | None" = None, *, target: str | None = None
+    ) -> "Axes | list[Axes]":
+        """Observed against predicted: a panel a target, unless one is named."""
+        return figures.predictions(self, ax, target)
+
+    def plot_folds(self, ax: "Axes | None" = None) -> "Axes":
+        """Where the rows of each fold lie. `ax` may already show a map."""
+        return figures.folds(self, ax)
 
     def __repr__(self) -> str:
-        rows, groups = self.predictions.index.nunique(), self.predictions["group"].nunique()
-        tested = f"Tested on {rows:,} rows" + f" in {groups:,} groups" * (groups < rows)
-        parts = [f"{self.model}: {self.protocol}\n{tested}"]
-        if self.confusion_matrix is None:
-            table = self.by_target.rename(columns={"rmse": "RMSE", "r2": "R²"})
-            formats = {"RMSE": _four_digits, "R²": "{:.3f}".format}
-            return "\n\n".join([*parts, table.to_string(formatters=formats, col_space=8)])
-        parts.append("\n".join(f"{name:<9}{value:6.3f}" for name, value in self.metrics.items()))
-        parts.append(_matrix_text(self.confusion_matrix))
-        observed = set(self.predictions.observed)
-        untested = [label for label in self.not_assessable if label not in observed]
-        unlearned = [label for label in self.not_assessable if label not in untested]
-        for labels, reason in (
-            (untested, "no group of theirs could be tested, so the figures leave them out"),
-            (unlearned, "training lacked them whenever they were tested, so they count as errors"),
-        ):
-            if labels:
-                note = f"Classes not assessable: {', '.join(map(str, labels))} ({reason})."
-                parts.append(textwrap.fill(note, LINE_WIDTH))
-        return "\n\n".join(parts)
+        return presentation.as_text(presentation.report_blocks(self))
+
+    def _repr_html_(self) -> str:
+        return presentation.as_html(presentation.report_blocks(self))
+
+    def _side(self, side: str) -> np.ndarray:
+        """Class positions, or values (rows, targets)."""
+        if self.classes is None:
+            return self.predictions[column_names(side, self.targets)].to_numpy(float)
+        return class_positions(self.predictions[side], self.classes)
+
+    @cached_property
+    def _scores(self) -> Scores:
+        shares = None if self.probabilities is None else self.probabilities.to_numpy()
+        return self._score("predicted", shares)
+
+    @cached_property
+    def _baseline_scores(self) -> Scores | None:
+        if column_names("baseline", self.targets)[0] not in self.predictions:
+            return None
+        # It ranks no row above another.
+        ties = np.broadcast_to(0.0, (len(self.predictions), len(self.classes or [])))
+        return self._score("baseline", ties)
+
+    def _score(self, side: str, probabilities: np.ndarray | None) -> Scores:
+        observed, said = self._side("observed"), self._side(side)
+        units = resampling_units(self.predictions["group"])
+        if self.classes is None:
+            return value_scores(observed, said, units)
+        return class_scores(observed, said, probabilities, units, len(self.classes))
 
 
-def _four_digits(value: float) -> str:
-    return f"{value:,.0f}" if value >= 1000 else f"{value:#.4g}"
-
-
-def _matrix_text(matrix: pd.DataFrame) -> str:
-    """The matrix under its labels or, where those make it too wide, under their numbers."""
-    table = matrix.rename_axis(index=None, columns=None)
-    if len(table.to_string().partition("\n")[0]) > LINE_WIDTH and isinstance(table.index[0], str):
-        numbers = range(1, len(table) + 1)
-        table.index = pd.Index([f"{n:>2} {c}" for n, c in zip(numbers, table.index, strict=True)])
-        table.columns = pd.Index(numbers)
-    return f"Confusion matrix (observed down, predicted across)\n{table.to_string()}"
+def _values(estimates: dict[str, Estimate]) -> dict[str, float]:
+    return {name: float(estimate.value) for name, estimate in estimates.items()}

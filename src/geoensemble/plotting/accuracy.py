@@ -1,0 +1,136 @@
+"""Pictures of an evaluation."""
+
+import math
+import textwrap
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from geoensemble.plotting.frame import Frame
+from geoensemble.plotting.maps import add_legend, corners, panels, set_title, style_as_map
+from geoensemble.plotting.palette import class_colours, dot_colours
+
+_MOST_COUNTED_CLASSES = 25
+_MOST_TICKS = 60
+_MOST_DOTS = 5_000
+# Shapes and dashes repeat what colours say, for grey prints and colour-blind eyes.
+_MARKERS = "os^DvP<X>p"
+_DASHES = ("-", "--", "-.", ":")
+_GUIDE: dict[str, Any] = {"color": "0.45", "linewidth": 0.8}
+
+
+def square_panels(count: int) -> list[Axes]:
+    """The axes of a new figure for plots whose two scales are alike."""
+    return panels(count, (5.2, 4.8))
+
+
+def draw_confusion(
+    counts: np.ndarray, classes: Sequence[Any], title: str, ax: Axes | None = None
+) -> Axes:
+    """Counts, shaded by their share of the row, so that small classes show as well as large."""
+    size, names = len(classes), [str(label) for label in classes]
+    side = min(3.5 + 0.35 * size + 0.05 * max(map(len, names)), 13)
+    ax = ax or panels(1, (side + 1.5, side))[0]
+    shares = counts / np.maximum(counts.sum(axis=1, keepdims=True), 1)
+    image = ax.imshow(shares, cmap="Blues", vmin=0, vmax=1, interpolation="nearest")
+    bar = ax.figure.colorbar(image, ax=ax, shrink=0.8, format=PercentFormatter(1))
+    bar.set_label("Share of the observed class")
+    if size <= _MOST_COUNTED_CLASSES:
+        style: dict[str, Any] = {"ha": "center", "va": "center", "size": 9 if size <= 10 else 7}
+        for row, column in np.argwhere(counts):
+            colour = "white" if shares[row, column] > 0.6 else "black"
+            ax.text(column, row, str(counts[row, column]), color=colour, **style)
+    step = math.ceil(size / _MOST_TICKS)
+    slant: dict[str, Any] = {"rotation": 45, "ha": "right", "rotation_mode": "anchor"}
+    slant = slant if max(map(len, names)) > 3 else {}
+    ax.set_xticks(range(0, size, step), names[::step], parse_math=False, **slant)
+    ax.set_yticks(range(0, size, step), names[::step], parse_math=False)
+    ax.set(xlabel="Predicted", ylabel="Observed")
+    _set_title(ax, title)
+    return ax
+
+
+def draw_roc(
+    curves: Mapping[int, tuple[np.ndarray, np.ndarray]],
+    areas: np.ndarray,
+    classes: Sequence[Any],
+    title: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Rates of false and true positives, by class position, in the colours of the class map."""
+    ax = ax or panels(1, (8, 5))[0]
+    colours = np.array(class_colours(classes)) / 255
+    ax.plot([0, 1], [0, 1], **_GUIDE)
+    lines = [
+        ax.plot(*curve, color=colours[position], linestyle=_DASHES[order % len(_DASHES)], lw=2)[0]
+        for order, (position, curve) in enumerate(curves.items())
+    ]
+    add_legend(ax, lines, [f"{classes[position]} ({areas[position]:.3f})" for position in curves])
+    ax.set(xlabel="False positive rate", ylabel="True positive rate", aspect="equal")
+    ax.set(xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
+    _set_title(ax, title)
+    return ax
+
+
+def draw_predictions(
+    observed: np.ndarray, predicted: np.ndarray, name: str, title: str, ax: Axes
+) -> Axes:
+    """Observed up and predicted across, the way round in which a sound model follows 1:1."""
+    low, high = min(observed.min(), predicted.min()), max(observed.max(), predicted.max())
+    margin = 0.04 * (high - low) or 0.5
+    limits = (low - margin, high + margin)
+    if len(observed) <= _MOST_DOTS:
+        ax.scatter(predicted, observed, s=16, color="#0072B2", alpha=0.5, linewidths=0)
+    else:
+        extent = (*limits, *limits)
+        cells = ax.hexbin(predicted, observed, gridsize=60, bins="log", mincnt=1, extent=extent)
+        cells.set(cmap="viridis", linewidth=0.1)
+        ax.figure.colorbar(cells, ax=ax, shrink=0.8, label="Rows")
+    ax.plot(limits, limits, **_GUIDE)
+    ax.set(xlim=limits, ylim=limits, aspect="equal")
+    ax.set_xlabel(f"Predicted {name}", parse_math=False)
+    ax.set_ylabel(f"Observed {name}", parse_math=False)
+    for axis in (ax.xaxis, ax.yaxis):
+        axis.set_major_locator(MaxNLocator(5))
+    _set_title(ax, title)
+    return ax
+
+
+def draw_folds(
+    x: np.ndarray,
+    y: np.ndarray,
+    folds: np.ndarray,
+    frame: Frame | None,
+    title: str,
+    ax: Axes | None = None,
+) -> Axes:
+    """Points by fold, within the raster's outline."""
+    ax = ax or panels(1)[0]
+    numbers = np.unique(folds)
+    style: dict[str, Any] = {"s": np.clip(12_000 / len(x), 6, 36), "linewidths": 0}
+    if len(numbers) <= len(_MARKERS):
+        colours = np.array(dot_colours(len(numbers))) / 255
+        dots = [
+            ax.scatter(x[folds == fold], y[folds == fold], color=colour, marker=marker, **style)
+            for fold, colour, marker in zip(numbers, colours, _MARKERS, strict=False)
+        ]
+        add_legend(ax, dots, [f"fold {fold}" for fold in numbers])
+        for handle in ax.get_legend().legend_handles:  # type: ignore[union-attr]
+            handle.set(sizes=[50])  # type: ignore[union-attr]
+    else:
+        shaded = ax.scatter(x, y, c=folds, cmap="viridis", **style)
+        ax.figure.colorbar(shaded, ax=ax, shrink=0.8, label="Fold", ticks=MaxNLocator(integer=True))
+    if frame is not None:
+        ax.plot(*corners(frame)[:, [0, 1, 3, 2, 0]], **_GUIDE)
+        ax.yaxis.set_inverted(frame.units == "pixels")
+    style_as_map(ax, frame, float(y.mean()))
+    _set_title(ax, title)
+    return ax
+
+
+def _set_title(ax: Axes, title: str) -> None:
+    set_title(ax, textwrap.fill(title, 60))
+    ax.title.set_fontsize("medium")

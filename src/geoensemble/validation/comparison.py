@@ -1,0 +1,218 @@
+"""Several models on the same folds, ranked, with tests of their differences."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import combinations
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from sklearn.base import is_classifier
+
+from geoensemble.errors import ModelError, OptionError
+from geoensemble.raster.samples import Samples, holds_classes
+from geoensemble.validation import presentation
+from geoensemble.validation.evaluation import check_model, check_samples, prepare_trial
+from geoensemble.validation.report import Report
+from geoensemble.validation.significance import holm, paired_p, z_test
+
+_TASKS = ("auto", "classification", "regression")
+_MOST_EVIDENT_CLASSES = 30
+
+
+def compare(
+    models: Mapping[str, Any] | None,
+    samples: Samples,
+    *,
+    cv: Any = "auto",
+    test: Samples | None = None,
+    task: Literal["auto", "classification", "regression"] = "auto",
+    random_state: int | None = 0,
+    n_jobs: int | None = -1,
+) -> "Comparison":
+    """Evaluate several models on the same folds, rank them, and test their differences.
+
+    Parameters
+    ----------
+    models : dict of {name: model}, or None
+        All classifiers or all regressors. None stands for random forest, extra trees, AdaBoost,
+        gradient boosting, XGBoost, LightGBM, CatBoost and the stack, with their defaults.
+    samples, cv, test, random_state, n_jobs
+        As in `evaluate`, which gives each model the same report.
+    task : "auto", "classification" or "regression"
+        What the default models are to do. "auto" tells from the labels, and asks if in doubt.
+
+    Examples
+    --------
+    >>> import geoensemble as ge
+    >>> scene = ge.RasterStack(ge.datasets.demo_scene())
+    >>> samples = scene.sample(ge.datasets.demo_labels(), "cover", max_per_group=10)
+    >>> stump = ge.ExtraTreesClassifier(n_estimators=1, max_depth=1)
+    >>> forest = ge.ExtraTreesClassifier(n_estimators=10)
+    >>> ge.compare({"stump": stump, "forest": forest}, samples, cv=3).table.index.tolist()
+    ['forest', 'stump']
+    """
+    if not isinstance(task, str) or task not in _TASKS:
+        raise OptionError(f"task={task!r} is unknown. Give one of {list(_TASKS)}.")
+    check_samples(samples, cv, test)
+    if models is None:
+        models = default_models(_has_classes(samples) if task == "auto" else task != "regression")
+    trial = prepare_trial(samples, cv, test, random_state, classify=_classify(models, task))
+    # One model after another, so that each has the same threads and the times compare.
+    return Comparison({name: trial.report(str(name), m, n_jobs) for name, m in models.items()})
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Comparison:
+    """What `compare` gives. Print it for the ranking.
+
+    Attributes
+    ----------
+    reports
+        The `Report` of each model, by name.
+    """
+
+    reports: dict[str, Report]
+
+    @property
+    def protocol(self) -> str:
+        """How the samples were divided into training and test sets."""
+        return self.reports[self.best].protocol
+
+    @property
+    def best(self) -> str:
+        """The name of the first model in the ranking."""
+        return self._ranking[0]
+
+    @cached_property
+    def table(self) -> pd.DataFrame:
+        """A row a model, best first by accuracy or R², whose 95% interval is `low` to `high`.
+
+        The tests are against the best model. Their p-values allow for all pairs, since the best
+        is known only afterwards.
+        """
+        lead, *others = self._shown
+        rows = []
+        for name in self._ranking:
+            report = self.reports[name]
+            low, high = report.intervals[lead]
+            row = {lead: report.metrics[lead], "low": low, "high": high}
+            row |= {metric: report.metrics[metric] for metric in others}
+            rows.append(row | {"fit_seconds": report.fit_seconds})
+        table = pd.DataFrame(rows, pd.Index(self._ranking, name="model", tupleize_cols=False))
+        table.insert(0, "rank", range(1, len(table) + 1))
+        for column in self._tests:
+            source = f"{column}_holm" if column.endswith("_p") else column
+            # The pairs of the best model come first, in the ranking's order.
+            table[column] = [np.nan, *self.pairs[source].iloc[: len(table) - 1]]
+        return table
+
+    @cached_property
+    def pairs(self) -> pd.DataFrame:
+        """The tests of each `better` and `worse` model: each p as it is, and as `…_holm`."""
+        rows = [
+            (better, worse, *_test(self.reports[better], self.reports[worse]))
+            for better, worse in combinations(self._ranking, 2)
+        ]
+        table = pd.DataFrame(rows, columns=["better", "worse", *self._tests])
+        for column in self._tests:
+            if column.endswith("_p"):
+                table[f"{column}_holm"] = holm(table[column].to_numpy(float))
+        return table
+
+    def __repr__(self) -> str:
+        return presentation.as_text(presentation.comparison_blocks(self))
+
+    def _repr_html_(self) -> str:
+        return presentation.as_html(presentation.comparison_blocks(self))
+
+    @cached_property
+    def _ranking(self) -> list[str]:
+        # The mean loss orders as accuracy and R² do, and exists for a constant target too.
+        return sorted(self.reports, key=lambda name: _losses(self.reports[name]).mean())
+
+    @property
+    def _shown(self) -> list[str]:
+        if self.reports[self.best].classes is None:
+            return ["r2", "rmse", "mae", "bias"]
+        return ["accuracy", "kappa", "f1"]
+
+    @property
+    def _tests(self) -> list[str]:
+        if self.reports[self.best].classes is None:
+            return ["paired_p"]
+        return ["kappa_z", "kappa_p", "mcnemar_p"]
+
+
+def default_models(classify: bool) -> dict[str, Any]:
+    """The seven bagging and boosting models, and the stack."""
+    from geoensemble.ensembles import (
+        adaboost,
+        catboost,
+        forest,
+        gradient_boosting,
+        lightgbm,
+        stacking,
+        xgboost,
+    )
+
+    homes = {
+        "RandomForest": forest,
+        "ExtraTrees": forest,
+        "AdaBoost": adaboost,
+        "GradientBoosting": gradient_boosting,
+        "XGBoost": xgboost,
+        "LightGBM": lightgbm,
+        "CatBoost": catboost,
+        "Stacking": stacking,
+    }
+    kind = "Classifier" if classify else "Regressor"
+    return {name: getattr(home, name + kind)() for name, home in homes.items()}
+
+
+def _losses(report: Report) -> np.ndarray:
+    """Each row's loss: 1 for a wrong class, or the squared errors in units of the variances."""
+    observed, predicted = report._side("observed"), report._side("predicted")
+    if report.classes is not None:
+        return np.asarray(observed != predicted, float)
+    variances = np.where(np.ptp(observed, axis=0) > 0, observed.var(axis=0), 1)
+    return np.asarray(((predicted - observed) ** 2 / variances).mean(axis=1))
+
+
+def _test(better: Report, worse: Report) -> tuple[float, ...]:
+    p = paired_p(_losses(worse) - _losses(better), pd.factorize(better.predictions["group"])[0])
+    if better.classes is None:
+        return (p,)
+    return (*z_test(better._scores.overall["kappa"], worse._scores.overall["kappa"]), p)
+
+
+def _classify(models: Any, task: str) -> bool:
+    """Whether the models are classifiers, once they are found to be of one kind."""
+    if not isinstance(models, Mapping) or not models:
+        given = "empty" if isinstance(models, Mapping) else f"a {type(models).__name__}"
+        raise OptionError(f"models is {given}. Give {{name: model, …}}, or None for the defaults.")
+    for name, model in models.items():
+        check_model(f"models[{name!r}]", model)
+    classifiers = [name for name, model in models.items() if is_classifier(model)]
+    if 0 < len(classifiers) < len(models):
+        raise ModelError(
+            f"{classifiers} are classifiers and the other models are regressors, so no statistic "
+            "ranks them all. Compare each kind apart."
+        )
+    if task == ("regression" if classifiers else "classification"):
+        raise OptionError(f"task={task!r} is not what these models do. Drop task=.")
+    return bool(classifiers)
+
+
+def _has_classes(samples: Samples) -> bool:
+    labels = samples.y[~pd.Series(samples.groups).duplicated().to_numpy()]
+    if not holds_classes(labels):
+        return False
+    count = samples.y.nunique()
+    if labels.dtype.kind not in "iuf" or count <= min(_MOST_EVIDENT_CLASSES, len(labels) / 2):
+        return True
+    raise OptionError(
+        f"the labels are {count} whole numbers in {len(labels)} groups, which may be classes or "
+        "amounts. Give task='classification' or task='regression'."
+    )

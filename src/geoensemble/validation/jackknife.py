@@ -1,0 +1,125 @@
+"""How sure a statistic is, from leaving out one whole group at a time.
+
+Each statistic is a function of sums over rows. So one table of sums, less each group's own,
+gives all its replicates at once, and nothing is drawn at random.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+MOST_UNITS = 2_000
+"""More groups are left out in bundles, which bounds the cost and moves an interval by about 2%."""
+
+_UPPER = 0.975  # of a two-sided 95% interval
+_Z = float(special.ndtri(_UPPER))
+
+
+def resampling_units(groups: Any) -> np.ndarray:
+    """For each row, the number of what it is left out with: its group, or a bundle of groups."""
+    units = pd.factorize(np.asarray(groups))[0]
+    if units.max() < MOST_UNITS:
+        return units
+    # Shuffled, since labels often come sorted by class or by place.
+    return np.random.default_rng(0).permutation(units.max() + 1)[units] % MOST_UNITS
+
+
+def unit_sums(units: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """The sums of (rows, columns) in each unit."""
+    return np.column_stack([np.bincount(units, column) for column in columns.T])
+
+
+def leave_out(sums: np.ndarray) -> np.ndarray:
+    """The total of all units, followed by the total without each of them."""
+    total = sums.sum(axis=0, keepdims=True)
+    return np.concatenate([total, total - sums])
+
+
+def ratio(above: Any, below: Any) -> np.ndarray:
+    """The quotient, or NaN where there is nothing to divide by."""
+    return np.asarray(above / np.where(below > 0, below, np.nan))
+
+
+def effective_count(sizes: np.ndarray) -> np.ndarray:
+    """How many equal units would tell as much as these do (Kish)."""
+    return ratio(sizes.sum(axis=0) ** 2.0, (sizes**2.0).sum(axis=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A statistic, or one for each class or target, with its replicates."""
+
+    values: np.ndarray  # in the order of `leave_out`
+    count: np.ndarray  # the effective number of units behind it
+    scale: Literal["share", "size", "skill", "plain"]
+    floor: float = 0.0  # what a share is when every row is wrong
+
+    @property
+    def value(self) -> np.ndarray:
+        return self.values[0]
+
+    @property
+    def variance(self) -> np.ndarray:
+        """NaN if a single unit holds all the evidence."""
+        return np.asarray((len(self.values) - 2) * self.values[1:].var(axis=0))
+
+    @property
+    def degrees_of_freedom(self) -> np.ndarray:
+        """Few where few units make up the variance, by their size or by their errors.
+
+        The second bound is Satterthwaite's, with each squared deviation as its own term.
+        """
+        squares = (self.values[1:] - self.values[1:].mean(axis=0)) ** 2
+        return np.maximum(np.fmin(self.count - 1, 2 * effective_count(squares)), 1)
+
+    def mean(self) -> "Estimate":
+        """The plain mean over the classes or targets that have a value."""
+        known = ~np.isnan(self.value)
+        values = self.values[:, known]
+        # A class that goes with its only group says nothing of the others' spread.
+        if len(values) > 2:
+            values = np.where(np.isnan(values), values[0], values)
+        count = self.count[known]
+        if self.scale == "share":  # classes rest on different groups, targets on the same
+            count = ratio(len(count) ** 2, (1 / count).sum())
+        else:
+            count = self.count[0]
+        return replace(self, values=ratio(values.sum(axis=1), known.sum()), count=count)
+
+    def interval(self) -> tuple[np.ndarray, np.ndarray]:
+        """The ends of the 95% confidence interval."""
+        if self.scale == "share":
+            span = 1 - self.floor
+            share, variance = ratio(self.value - self.floor, span), ratio(self.variance, span**2)
+            low, high = _share_interval(share, variance, self.count)
+            return np.maximum(self.floor + span * low, -1), self.floor + span * high
+        reach = special.stdtrit(self.degrees_of_freedom, _UPPER) * np.sqrt(self.variance)
+        if self.scale == "plain":
+            return self.value - reach, self.value + reach
+        # Sizes of errors are skewed, and their logarithms far less so. R² is 1 less such a size.
+        size = self.value if self.scale == "size" else 1 - self.value
+        with np.errstate(over="ignore"):
+            factor = np.exp(np.where(size > 0, ratio(reach, size), reach))
+        if self.scale == "size":
+            return size / factor, size * factor
+        return 1 - size * factor, 1 - size / factor
+
+
+def _share_interval(
+    share: np.ndarray, variance: np.ndarray, count: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Agresti and Coull's interval, with groups in the place of trials.
+
+    About two groups that are all right and two that are all wrong join those observed. Polygons
+    fail whole and seldom, so ten without a fault must not pass for certainty.
+    """
+    added = _Z**2 / 2
+    total = count + 2 * added
+    centre = (count * share + added) / total
+    squares = count**2 * variance + count * (share - centre) ** 2
+    squares += added * (centre**2 + (1 - centre) ** 2)
+    reach = _Z * np.sqrt(squares) / total
+    return np.maximum(centre - reach, 0), np.minimum(centre + reach, 1)

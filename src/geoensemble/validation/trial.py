@@ -1,0 +1,137 @@
+"""Fitting a model on given splits, and gathering its answers beside the truth."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from geoensemble.engine.description import library_of
+from geoensemble.folds import nesting
+from geoensemble.folds.budget import run_within
+from geoensemble.folds.fitting import class_totals, take_rows
+from geoensemble.folds.out_of_fold import NO_ROWS, Fold, Learner, fit_folds
+from geoensemble.folds.splitting import Split
+from geoensemble.folds.targets import Targets, target_names
+from geoensemble.raster.samples import Samples
+from geoensemble.threads import thread_count
+from geoensemble.validation.metrics import class_positions
+from geoensemble.validation.report import Report, column_names
+
+# These predict their likeliest class, so one pass gives both. An SVM or a tuned threshold need not.
+_PREDICT_THE_LIKELIEST = {
+    "geoensemble": {"RandomForest", "ExtraTrees", "XGBoost", "LightGBM", "CatBoost"},
+    "sklearn": {"RandomForest", "ExtraTrees", "KNeighbors"},
+    "xgboost": {"XGB"},
+    "lightgbm": {"LGBM"},
+}
+
+
+class _Answers(NamedTuple):
+    predicted: np.ndarray  # class positions, or (rows, targets)
+    probabilities: np.ndarray | None
+    seconds: float
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """What is the same for every model that is judged."""
+
+    samples: Samples
+    targets: Targets
+    tested: Samples  # `samples` again, in cross-validation
+    truth: Targets
+    splits: list[Split]  # rows of `samples`, and rows of `tested`
+    protocol: str
+    seed: int
+
+    def report(self, name: str, model: Any, n_jobs: int | None) -> Report:
+        """Fit a copy of the model on each split."""
+        estimator = nesting.unfitted_copy(model)
+        nesting.set_seeds(estimator, self.seed)
+        learner = Learner(name, estimator, partial(take_rows, self.samples.X))
+        work = partial(self._answer, learner)
+        answers = list(run_within(thread_count(n_jobs), work, [self.splits]))
+        rows = np.concatenate([test for _, test in self.splits])
+        order = np.argsort(rows, kind="stable")
+        predicted = np.concatenate([answer.predicted for answer in answers])
+        predictions = self._predictions(rows, predicted).iloc[order]
+        report = partial(
+            Report,
+            name,
+            self.protocol,
+            predictions,
+            fit_seconds=float(np.median([answer.seconds for answer in answers])),
+            _frame=self.tested.grid.frame,
+        )
+        if self.targets.classes is None:
+            return report(targets=self._target_names)
+        classes = sorted(classes_in(self.targets) | classes_in(self.truth))
+        shares = [answer.probabilities for answer in answers if answer.probabilities is not None]
+        probabilities = None
+        if len(shares) == len(answers):
+            table = np.zeros((len(rows), len(classes)))
+            table[:, class_positions(self.targets.classes, classes)] = np.concatenate(shares)[order]
+            probabilities = pd.DataFrame(table, predictions.index, pd.Index(classes))
+        assessed: set[Any] = set()
+        for train, test in self.splits:
+            assessed |= classes_in(self.targets[train]) & classes_in(self.truth[test])
+        unassessed = [label for label in classes if label not in assessed]
+        return report(classes=classes, not_assessable=unassessed, probabilities=probabilities)
+
+    @property
+    def _target_names(self) -> list[str]:
+        return target_names(self.samples.y) or ["target"]
+
+    def _answer(self, learner: Learner, split: Split, threads: int) -> _Answers:
+        train, test = split
+        # The model is asked here and then let go: leaving one out may make thousands.
+        [outcome] = fit_folds([[Fold(learner, train, NO_ROWS, keep=True)]], self.targets, threads)
+        fitted, X = outcome.fitted, self.tested.X.iloc[test][self.samples.X.columns]
+        assert fitted is not None
+        if self.targets.classes is None:
+            return _Answers(fitted.predict(X, "predict"), None, outcome.seconds)
+        has_shares = hasattr(fitted.model, "predict_proba")
+        shares = votes = fitted.predict(X, "predict_proba") if has_shares else None
+        if votes is None or not _predicts_the_likeliest(fitted.model):
+            votes = fitted.predict(X, "predict")
+        return _Answers(votes.argmax(axis=1), shares, outcome.seconds)
+
+    def _predictions(self, rows: np.ndarray, predicted: np.ndarray) -> pd.DataFrame:
+        """A row for each time that a sample was tested, fold after fold."""
+        folds = np.repeat(range(len(self.splits)), [len(test) for _, test in self.splits])
+        baseline = np.array([_trivial(self.targets[train]) for train, _ in self.splits])[folds]
+        if (classes := self.targets.classes) is not None:
+            observed = self.truth[rows].labels
+            sides = {"observed": observed, "predicted": classes[predicted]}
+            columns = sides | {"baseline": classes[baseline]}
+        else:
+            observed = self.truth.as_columns()[rows]
+            sides = {"observed": observed, "predicted": predicted, "baseline": baseline}
+            columns = {
+                column_names(side, self._target_names)[position]: values[:, position]
+                for position in range(self.targets.width)
+                for side, values in sides.items()
+            }
+        columns |= {"fold": folds, "group": self.tested.groups[rows]}
+        columns |= {axis: self.tested.coords[axis].to_numpy()[rows] for axis in ("x", "y")}
+        return pd.DataFrame(columns, self.tested.X.index[rows])
+
+
+def classes_in(targets: Targets) -> set[Any]:
+    """The labels that some row has."""
+    assert targets.classes is not None
+    return set(targets.classes[class_totals(targets) > 0].tolist())
+
+
+def _trivial(training: Targets) -> Any:
+    """What can be said without any band: the commonest class, or the mean."""
+    if training.classes is None:
+        return training.as_columns().mean(axis=0)
+    return class_totals(training).argmax()
+
+
+def _predicts_the_likeliest(model: Any) -> bool:
+    family = type(model).__name__.removesuffix("Classifier")
+    return family in _PREDICT_THE_LIKELIEST.get(library_of(type(model)), ())
