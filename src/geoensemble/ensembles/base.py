@@ -20,6 +20,7 @@ from geoensemble.folds.fitting import class_totals
 from geoensemble.folds.nesting import LARGEST_SEED
 from geoensemble.folds.targets import Targets, read_targets, target_names
 from geoensemble.seeds import random_state_of
+from geoensemble.grouping import carried_groups
 from geoensemble.threads import thread_count
 
 Kind = TypeVar("Kind", bound=type)
@@ -132,7 +133,8 @@ class Ensemble(BaseEstimator):
             X = check_table(X, list(self._categories))
         validate_data(self, X, reset=reset, skip_check_array=True)
         names = list(self.feature_names_in_) if hasattr(self, "feature_names_in_") else None
-        features = Features(check_table(X, list(self._categories)), names, self._categories)
+        index = X.index if reset and carried_groups(X) is not None else None
+        features = Features(check_table(X, list(self._categories)), names, self._categories, index)
         check_finite(features, allow_nan=self._takes_nan(), owner=type(self).__name__)
         return features
 

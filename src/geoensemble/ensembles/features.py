@@ -25,6 +25,7 @@ class Features:
     values: Table
     names: list[str] | None
     categories: Categories
+    index: pd.Index | None = None  # of the samples, by which spatial splitters find the rows
 
     @property
     def count(self) -> int:
@@ -65,14 +66,14 @@ class Features:
         """A table with the bands' names, and pandas categories."""
         labels = range(self.count) if self.names is None else self.names
         if isinstance(self.values, np.ndarray):
-            return pd.DataFrame(self.values, columns=labels, copy=False)
+            return pd.DataFrame(self.values, self.index, labels, copy=False)
         columns = [
             pd.Categorical(column, self.categories[position])
             if position in self.categories
             else column
             for position, column in enumerate(columns_of(self.values))
         ]
-        return pd.DataFrame(dict(zip(labels, columns, strict=True)))
+        return pd.DataFrame(dict(zip(labels, columns, strict=True)), self.index)
 
     def ranges(self) -> np.ndarray:
         """Each band's least and greatest value, or NaN for a categorical band."""

@@ -83,6 +83,7 @@ def fit_copy(
             rows = _in_proportion(targets, len(targets) if repeats is None else repeats.sum())
             X, targets = take_rows(X, rows), targets[rows]
     y, present = _labels_for(model, targets)
+    nesting.tell_rows(model, X)
     if targets.groups is not None:
         nesting.keep_groups_whole(model, targets)
         keywords |= dict.fromkeys(nesting.fit_keywords(model, "groups"), targets.groups)

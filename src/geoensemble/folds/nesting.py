@@ -133,6 +133,13 @@ def fit_keywords(model: Any, name: str) -> list[str]:
     return [name] if has_fit_parameter(model, name) else []
 
 
+def tell_rows(model: Any, X: Any) -> None:
+    """Tell spatial splitters inside the model which rows come, as a pipeline drops their index."""
+    for part in parts_of(model):
+        if hasattr(getattr(part, "cv", None), "expecting"):
+            part.cv = part.cv.expecting(X)
+
+
 def keep_groups_whole(model: Any, targets: Targets) -> None:
     """Make searches, calibrators and the like inside the model split by the rows' groups."""
     for part in parts_of(model):

@@ -99,6 +99,8 @@ def given_splits(cv: Any, X: Any, targets: Targets) -> list[Split]:
         if hasattr(cv, "split"):
             pairs = cv.split(X, targets.labels, *([targets.units] if takes_groups(cv) else []))
         splits = [(rows[train], rows[test]) for train, test in pairs]
+    except FoldError:
+        raise
     except (IndexError, ValueError) as error:
         raise FoldError(
             f"cv cannot split these {len(rows)} rows in {targets.units.max() + 1} groups: {error} "

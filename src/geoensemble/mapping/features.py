@@ -12,7 +12,7 @@ from geoensemble.engine.description import feature_names, first_step, matching_c
 from geoensemble.engine.plan import Plan, chain
 from geoensemble.engine.probing import known_categories
 from geoensemble.errors import BandError, GeoensembleWarning
-from geoensemble.raster.bands import invents_values
+from geoensemble.raster.bands import Band, invents_values
 from geoensemble.raster.names import is_generic_name, list_names
 from geoensemble.raster.reader import Block
 from geoensemble.raster.stack import RasterStack
@@ -29,6 +29,15 @@ def select_features(model: Any, stack: RasterStack) -> RasterStack:
             f"If they are, map stack.select({names})."
         )
     return stack.select(names)
+
+
+def refuse_interpolation(band: Band) -> None:
+    """For a band that the model takes as categories."""
+    if invents_values(band.resampling):
+        raise BandError(
+            f"The model takes {band.name!r} as categories, but the stack interpolates it, "
+            f"which invents codes. Open the stack with categorical=[{band.name!r}]."
+        )
 
 
 class KnownCodes:
@@ -51,11 +60,7 @@ class KnownCodes:
                     f"The model knows {band.name!r} as text ({list_names(values)}), but a raster "
                     "holds numbers. Train on the raster's own codes, as stack.sample gives them."
                 )
-            if invents_values(band.resampling):
-                raise BandError(
-                    f"The model takes {band.name!r} as categories, but the stack interpolates it, "
-                    f"which invents codes. Open the stack with categorical=[{band.name!r}]."
-                )
+            refuse_interpolation(band)
 
     def pixels(self, block: Block) -> tuple[list[np.ndarray], np.ndarray]:
         """The bands, and the pixels that have enough of them and hold only known codes."""

@@ -41,6 +41,7 @@ def join(parts: list["Samples"], same_labels: bool) -> "Samples":
         dropped_pixels=dict(counts),
         _origin=first._origin if len(tables) == 1 else uuid4(),
         _footprints=footprints,
+        _domains=tuple(dict.fromkeys(each for part in parts for each in part._domains)),
     )
 
 

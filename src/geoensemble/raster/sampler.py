@@ -123,7 +123,7 @@ def sample(
         distance = check_metres("background_distance", background_distance or 0)
         vectors = add_background(vectors, background, distance, fetcher, random_state)
     if summary is not None:
-        return take_summaries(*summarise(vectors, summary, fetcher), self, caps)
+        return take_summaries(*summarise(vectors, summary, fetcher), fetcher, caps)
     return take_samples(claim_by_vectors(vectors, fetcher, caps), fetcher, caps)
 
 

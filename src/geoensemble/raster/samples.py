@@ -12,6 +12,7 @@ from rasterio.crs import CRS
 
 from geoensemble.errors import FoldError, OptionError
 from geoensemble.grouping import GROUP_LEVEL, grouped_index
+from geoensemble.raster.domain import Domain
 from geoensemble.raster.grid import Grid
 from geoensemble.seeds import check_seed
 
@@ -48,6 +49,7 @@ class Samples:
     # Shared by all rows taken from one table, whose group numbers therefore agree.
     _origin: UUID = field(default_factory=uuid4)
     _footprints: tuple["Footprints", ...] = ()
+    _domains: tuple[Domain, ...] = ()  # the rasters that were sampled, for folds that suit them
 
     @property
     def groups(self) -> np.ndarray:

@@ -9,6 +9,7 @@ from geoensemble.errors import LabelError
 from geoensemble.grouping import grouped_index
 from geoensemble.raster.caps import Caps
 from geoensemble.raster.claims import Claims
+from geoensemble.raster.domain import Domain
 from geoensemble.raster.fetching import Fetcher
 from geoensemble.raster.gathering import feature_table
 from geoensemble.raster.samples import Samples
@@ -26,23 +27,23 @@ def take_samples(claims: Claims, fetcher: Fetcher, caps: Caps) -> Samples:
         claims.cap(caps)
     valid, values = fetcher.values(claims.pixels)
     claims.drop(~valid, "missing data")
-    return _tabulate(fetcher.stack, claims, [column[valid] for column in values])
+    return _tabulate(fetcher, claims, [column[valid] for column in values])
 
 
 def take_summaries(
-    claims: Claims, statistics: pd.DataFrame, stack: "RasterStack", caps: Caps
+    claims: Claims, statistics: pd.DataFrame, fetcher: Fetcher, caps: Caps
 ) -> Samples:
     """A row for each feature, from a table of them with a column a band."""
     claims.cap(caps)
     rows = statistics.loc[claims.features]
-    return _tabulate(stack, claims, [rows[name].to_numpy(float) for name in stack.names])
+    return _tabulate(fetcher, claims, [rows[name].to_numpy(float) for name in fetcher.stack.names])
 
 
-def _tabulate(stack: "RasterStack", claims: Claims, values: list[np.ndarray]) -> Samples:
+def _tabulate(fetcher: Fetcher, claims: Claims, values: list[np.ndarray]) -> Samples:
     if not len(claims.pixels):
         raise _nothing_left(claims)
     claims.warn_of_lost_classes()
-    index = grouped_index(claims.features)
+    stack, index = fetcher.stack, grouped_index(claims.features)
     return Samples(
         X=feature_table(stack.bands, values, index),
         y=_plain_labels(claims.labels.iloc[claims.features]).set_axis(index),
@@ -51,6 +52,7 @@ def _tabulate(stack: "RasterStack", claims: Claims, values: list[np.ndarray]) ->
         dropped_pixels=claims.dropped_pixels,
         grid=stack.grid,
         _footprints=claims.places(),
+        _domains=(Domain(stack, fetcher.allow_missing),),
     )
 
 

@@ -8,6 +8,9 @@ import numpy as np
 import pandas as pd
 
 from geoensemble.errors import FoldError, GeoensembleWarning
+from geoensemble.folds.ground import Ground
+from geoensemble.folds.matching import match_distances
+from geoensemble.folds.splitters import Folds
 from geoensemble.folds.splitting import (
     Split,
     divides_groups,
@@ -20,18 +23,22 @@ from geoensemble.raster.joining import shared_groups
 from geoensemble.raster.samples import Samples
 
 DEFAULT_FOLDS = 5
+FAR_BEYOND = 3  # times the median distance from test rows to training rows
 
 
 def outer_splits(
     cv: Any, samples: Samples, targets: Targets, random: np.random.RandomState
 ) -> tuple[list[Split], str]:
     """The splits that `cv` asks for, and their description."""
-    if isinstance(cv, Integral) or (isinstance(cv, str) and cv == "auto"):
-        splits = _whole_groups(targets, DEFAULT_FOLDS if isinstance(cv, str) else int(cv), random)
-        whole = ", groups kept whole" if targets.shares_groups else " of single samples"
-        return splits, f"{len(splits)}-fold cross-validation{whole}"
+    is_auto = isinstance(cv, str) and cv == "auto"
+    if is_auto and samples._domains:
+        return _matched(samples, targets, random)
+    if is_auto or isinstance(cv, Integral):
+        splits = _whole_groups(targets, DEFAULT_FOLDS if is_auto else int(cv), random)
+        return splits, _name(splits, targets)
     splits = given_splits(cv, samples.X, targets)
     source = type(cv).__name__ if hasattr(cv, "split") else "a list"
+    source = repr(cv) if isinstance(cv, Folds) else source
     protocol = f"cross-validation on {len(splits)} splits from {source}"
     if not divides_groups(splits, targets):
         return splits, protocol + ", groups kept whole" * targets.shares_groups
@@ -39,16 +46,38 @@ def outer_splits(
     return splits, f"{protocol}, groups divided (optimistic)"
 
 
-def _whole_groups(targets: Targets, count: int, random: np.random.RandomState) -> list[Split]:
-    # The only group of a class stays in training, where the class still competes with the others.
+def _name(splits: list[Split], targets: Targets) -> str:
+    whole = ", groups kept whole" if targets.shares_groups else " of single samples"
+    return f"{len(splits)}-fold cross-validation{whole}"
+
+
+def _matched(
+    samples: Samples, targets: Targets, random: np.random.RandomState
+) -> tuple[list[Split], str]:
+    ground, pinned = Ground(samples), _pinned(targets)
+    mapped = ground.mapped(samples._domains)
+    match = match_distances(ground.samples, mapped, targets, DEFAULT_FOLDS, random, pinned)
+    kind = "random folds" if match.clusters is None else f"{match.clusters} spatial clusters"
+    # No folds can mimic a map that reaches far beyond all samples, and the user must know.
+    tested, wanted = np.median(match.fold_distances), np.median(match.map_distances)
+    if wanted > FAR_BEYOND * tested:
+        kind += "; the map lies much farther from the samples than any fold, so may be worse"
+    return match.splits, f"{_name(match.splits, targets)} (kNNDM: {kind})"
+
+
+def _pinned(targets: Targets) -> np.ndarray:
+    """The only group of a class stays in training, where the class still competes with others."""
     pinned = in_lone_groups(targets)
-    free = np.flatnonzero(~pinned)
-    if not len(free):
+    if pinned.all():
         raise FoldError(
             "every class lies in a single group, so none can be tested on a group that the model "
             "has not seen. Label a second polygon of each class, or give test= samples."
         )
-    rows = np.arange(len(targets))
+    return pinned
+
+
+def _whole_groups(targets: Targets, count: int, random: np.random.RandomState) -> list[Split]:
+    rows, free = np.arange(len(targets)), np.flatnonzero(~_pinned(targets))
     tests = [free[test] for _, test in group_folds(targets[free], count, random)]
     return [(np.delete(rows, test), test) for test in tests]
 

@@ -37,30 +37,49 @@ class Scratch(NamedTuple):
     pending: np.ndarray
 
 
+def _plant(points: np.ndarray, values: np.ndarray) -> Tree:
+    points, order, nodes, bounds = KDTree(points, LEAF_SIZE).get_arrays()
+    spans = np.column_stack([nodes["idx_start"], nodes["idx_end"]])
+    values = np.ascontiguousarray(values[order], np.float64)
+    return Tree(points[order], values, spans, bounds.copy(), (bounds[1] - bounds[0]).argmax(axis=1))
+
+
+def _prepare(tree: Tree, rows: np.ndarray, kept: int) -> tuple[np.ndarray, Scratch]:
+    """An order in which like rows are adjacent, and room to keep so many neighbours of each."""
+    leaves = np.empty(len(rows), np.uint32)
+    _find_leaves(tree, rows, leaves)
+    order = leaves.astype(np.min_scalar_type(len(tree.spans))).argsort(kind="stable")
+    return order, Scratch(
+        aligned(rows.shape[1] * LANES, np.float64).reshape(-1, LANES),
+        aligned(LANES, np.float64),
+        aligned(LANES, np.float64),
+        np.empty((LANES, kept)),
+        np.zeros((LANES, kept), np.uint32),
+        np.empty(128, np.int64),
+    )
+
+
+class NearestDistance:
+    """How far each row of finite numbers lies from the nearest of some points."""
+
+    def __init__(self, points: np.ndarray) -> None:
+        self._tree = _plant(points, np.empty((len(points), 0)))
+
+    def __call__(self, rows: np.ndarray) -> np.ndarray:
+        rows, distances = np.ascontiguousarray(rows, np.float64), np.empty(len(rows))
+        _measure(self._tree, rows, *_prepare(self._tree, rows, 1), distances)
+        return distances
+
+
 class NeighbourFunction:
     def __init__(self, node: Neighbours, on_ties: Callable[[Columns], Columns]) -> None:
-        points, order, nodes, bounds = KDTree(node.points, LEAF_SIZE).get_arrays()
-        spans = np.column_stack([nodes["idx_start"], nodes["idx_end"]])
-        values = np.ascontiguousarray(node.values[order], np.float64)
-        self._tree = Tree(
-            points[order], values, spans, bounds.copy(), (bounds[1] - bounds[0]).argmax(axis=1)
-        )
+        self._tree = _plant(node.points, node.values)
         self._node, self._on_ties = node, on_ties
 
     def __call__(self, columns: Columns) -> Columns:
         rows = np.stack(list(columns), axis=1, dtype=np.float64)
-        leaves = np.empty(len(rows), np.uint32)
-        _find_leaves(self._tree, rows, leaves)
-        order = leaves.astype(np.min_scalar_type(len(self._tree.spans))).argsort(kind="stable")
         kept = self._node.count + 2  # two more show most ties whole
-        scratch = Scratch(
-            aligned(rows.shape[1] * LANES, np.float64).reshape(-1, LANES),
-            aligned(LANES, np.float64),
-            aligned(LANES, np.float64),
-            np.empty((LANES, kept)),
-            np.zeros((LANES, kept), np.uint32),
-            np.empty(128, np.int64),
-        )
+        order, scratch = _prepare(self._tree, rows, kept)
         results, tied = np.empty((self._node.values.shape[1], len(rows))), np.empty(len(rows), bool)
         _average(
             self._tree,
@@ -156,6 +175,28 @@ def _is_tied(tree: Tree, distances: np.ndarray, nearest: np.ndarray, count: int)
     return False
 
 
+@inlined
+def _load(rows: np.ndarray, order: np.ndarray, start: int, scratch: Scratch) -> None:
+    for lane in range(LANES):
+        pixel = order[min(start + lane, len(order) - 1)]
+        for feature in range(rows.shape[1]):
+            scratch.pixels[feature, lane] = rows[pixel, feature]
+        scratch.reach[lane] = np.inf
+        for place in range(scratch.distances.shape[1]):
+            scratch.distances[lane, place] = np.inf
+
+
+@kernel
+def _measure(
+    tree: Tree, rows: np.ndarray, order: np.ndarray, scratch: Scratch, distances: np.ndarray
+) -> None:
+    for start in range(0, len(order), LANES):
+        _load(rows, order, start, scratch)
+        _search(tree, scratch, scratch.distances.shape[1])
+        for lane in range(min(LANES, len(order) - start)):
+            distances[order[start + lane]] = np.sqrt(scratch.distances[lane, 0])
+
+
 @kernel
 def _average(
     tree: Tree,
@@ -168,13 +209,7 @@ def _average(
     tied: np.ndarray,
 ) -> None:
     for start in range(0, len(order), LANES):
-        for lane in range(LANES):
-            pixel = order[min(start + lane, len(order) - 1)]
-            for feature in range(rows.shape[1]):
-                scratch.pixels[feature, lane] = rows[pixel, feature]
-            scratch.reach[lane] = np.inf
-            for place in range(scratch.distances.shape[1]):
-                scratch.distances[lane, place] = np.inf
+        _load(rows, order, start, scratch)
         _search(tree, scratch, count)
         for lane in range(min(LANES, len(order) - start)):
             pixel, distances, nearest = (

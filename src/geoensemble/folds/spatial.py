@@ -1,0 +1,210 @@
+"""Splitters that know where the samples lie."""
+
+import copy
+from dataclasses import replace
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+from sklearn.cluster import KMeans
+
+from geoensemble.errors import FoldError, OptionError
+from geoensemble.folds.ground import Ground, blocks_of, centres, nearest
+from geoensemble.folds.matching import Match, match_distances
+from geoensemble.folds.splitters import Folds
+from geoensemble.folds.splitting import Split, given_splits, group_folds
+from geoensemble.folds.targets import Targets, read_groups
+from geoensemble.grouping import carried_groups
+from geoensemble.raster.domain import Domain
+from geoensemble.raster.samples import Samples
+from geoensemble.raster.stack import RasterStack
+
+
+class SpatialFolds(Folds):
+    """Finds the rows of any part of `samples.X` among the samples, by their index."""
+
+    def _adopt(self, samples: Samples, option: str | None) -> Ground:
+        if not isinstance(samples, Samples):
+            raise OptionError(
+                f"samples is a {type(samples).__name__}, which has no coordinates. Give what "
+                f"RasterStack.sample() returns: {type(self).__name__}(samples, ...)."
+            )
+        ground = Ground(samples, option)
+        self._index, self._groups, self._places = samples.X.index, samples.groups, ground.samples
+        self._unindexed = np.arange(len(samples))  # the rows that an array is taken to hold
+        # Other samples may have the same index, but not the same values.
+        self._witness = samples.X.select_dtypes("number").iloc[:, :1].copy()
+        return ground
+
+    def expecting(self, X: Any) -> Self:
+        """A copy for these rows, which knows them even once a pipeline has dropped their index."""
+        bound = copy.copy(self)
+        if carried_groups(X) is not None:
+            bound._unindexed = self._rows(X, None)
+        return bound
+
+    def _locate(self, X: Any, y: Any, groups: Any) -> tuple[np.ndarray, Targets]:
+        rows = self._rows(X, y)
+        groups = self._groups[rows] if groups is None else read_groups(X, y, groups)
+        assert groups is not None
+        return self._places[rows], self._targets(y, groups)
+
+    def _rows(self, X: Any, y: Any) -> np.ndarray:
+        name, count = type(self).__name__, np.shape(X)[0]
+        indexed = [table for table in (X, y) if carried_groups(table) is not None]
+        rows = self._index.get_indexer(indexed[0].index) if indexed else self._unindexed
+        if len(rows) != count:
+            raise FoldError(
+                f"{name} got {count} rows without the index of samples.X, so it cannot tell where "
+                "they lie. Give rows of samples.X, and keep the index through pipelines with "
+                "set_output(transform='pandas')."
+            )
+        if (rows < 0).any() or not self._agrees(X, rows):
+            raise FoldError(
+                f"the rows are not those of the samples that {name} was made for. Make it from "
+                "the samples that you fit, after any concat(), and keep their index."
+            )
+        return rows
+
+    def _agrees(self, X: Any, rows: np.ndarray) -> bool:
+        """Whether a band ranks the rows as it did, which it still does after scaling."""
+        for name, band in self._witness.items():
+            if isinstance(X, pd.DataFrame) and name in X and X[name].dtype.kind == "f":
+                pairs = np.column_stack([band.to_numpy()[rows], X[name]])
+                known, given = pairs[~np.isnan(pairs).any(axis=1)].T
+                return bool((np.diff(given[np.lexsort((given, known))]) >= 0).all())
+        return True
+
+
+class BlockFolds(SpatialFolds):
+    """Folds of square blocks, `size` metres a side. A group goes with the block of its centre.
+
+    Blocks are dealt at random so that folds are level in size, and each class is spread.
+    """
+
+    _shown = ("size", "n_splits")
+
+    def __init__(
+        self, samples: Samples, size: float, n_splits: int = 5, *, random_state: int | None = 0
+    ) -> None:
+        super().__init__(n_splits, random_state=random_state)
+        self.size = _metres("size", size)
+        self._adopt(samples, "size=")
+
+    def _splits(self, X: Any, y: Any, groups: Any) -> list[Split]:
+        places, targets = self._locate(X, y, groups)
+        blocks = blocks_of(centres(places, targets.units), self.size)[targets.units]
+        if (count := blocks.max() + 1) < self.n_splits:
+            raise FoldError(
+                f"the samples lie in {count} blocks of {self.size:g} m, too few for "
+                f"{self.n_splits} folds. Give a smaller size, or fewer folds."
+            )
+        return group_folds(replace(targets, groups=blocks), self.n_splits, self._random())
+
+
+class BufferedFolds(SpatialFolds):
+    """Folds that train on no group within `distance` metres of a test row.
+
+    `cv` gives the test rows: a number of compact regions, or a splitter such as `BlockFolds` or
+    scikit-learn's `LeaveOneGroupOut`.
+    """
+
+    _shown = ("distance", "cv")
+
+    def __init__(
+        self, samples: Samples, distance: float, cv: Any = 5, *, random_state: int | None = 0
+    ) -> None:
+        if not isinstance(cv, Integral) and (isinstance(cv, str) or not hasattr(cv, "split")):
+            raise FoldError(f"cv={cv!r} does not describe folds. Give a number or a splitter.")
+        super().__init__(int(cv) if isinstance(cv, Integral) else 2, random_state=random_state)
+        self.distance, self.cv = _metres("distance", distance), cv
+        self._adopt(samples, "distance=")
+
+    def expecting(self, X: Any) -> Self:
+        bound = super().expecting(X)
+        if isinstance(self.cv, SpatialFolds):
+            bound.cv = self.cv.expecting(X)
+        return bound
+
+    def get_n_splits(self, X: Any = None, y: Any = None, groups: Any = None) -> int:
+        """How many splits `split` gives."""
+        if isinstance(self.cv, Integral):
+            return self.n_splits
+        if groups is None:
+            groups = self._groups if X is None else self._groups[self._rows(X, y)]
+        return int(self.cv.get_n_splits(X, y, groups))
+
+    def _splits(self, X: Any, y: Any, groups: Any) -> list[Split]:
+        places, targets = self._locate(X, y, groups)
+        units, splits = targets.units, []
+        for train, test in self._unbuffered(X, places, targets):
+            is_near = nearest(places, places[test]) <= self.distance
+            clear = train[~np.isin(units[train], units[is_near])]
+            if not len(clear):
+                raise FoldError(
+                    f"no group lies more than {self.distance:g} m from the test rows of a fold, so "
+                    "none is left to train on. Give a smaller distance, or more folds."
+                )
+            splits.append((clear, test))
+        return splits
+
+    def _unbuffered(self, X: Any, places: np.ndarray, targets: Targets) -> list[Split]:
+        if not isinstance(self.cv, Integral):
+            return given_splits(self.cv, X, targets)
+        middles = centres(places, targets.units)
+        if (count := len(np.unique(middles, axis=0))) < self.n_splits:
+            raise FoldError(
+                f"the groups lie in {count} places, too few for {self.n_splits} regions. "
+                "Ask for fewer folds."
+            )
+        regions = KMeans(self.n_splits, n_init=3, random_state=self._random()).fit_predict(middles)
+        tested = (regions[targets.units] == region for region in range(self.n_splits))
+        return [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in tested]
+
+
+class KNNDMFolds(SpatialFolds):
+    """Folds whose test rows lie as far from training rows as the map's pixels lie from samples.
+
+    This is k-fold nearest neighbour distance matching (Linnenbrink et al. 2024). Samples that are
+    spread at random get random folds. `area` is the stack to be mapped, by default the one that
+    was sampled.
+
+    Examples
+    --------
+    >>> import geoensemble as ge
+    >>> scene = ge.RasterStack(ge.datasets.demo_scene())
+    >>> samples = scene.sample(ge.datasets.demo_labels(), "cover", max_per_group=10)
+    >>> len(list(ge.KNNDMFolds(samples, 4).split(samples.X, samples.y)))
+    4
+    """
+
+    def __init__(
+        self,
+        samples: Samples,
+        n_splits: int = 5,
+        *,
+        area: RasterStack | None = None,
+        random_state: int | None = 0,
+    ) -> None:
+        super().__init__(n_splits, random_state=random_state)
+        ground = self._adopt(samples, None)
+        if not isinstance(area, RasterStack) and (area is not None or not samples._domains):
+            raise OptionError(
+                f"area={area!r} does not tell which pixels will be mapped. Give their RasterStack."
+            )
+        self._mapped = ground.mapped(samples._domains if area is None else [Domain(area, False)])
+
+    def match(self, X: Any, y: Any = None, groups: Any = None) -> Match:
+        """The splits, with the distances that they were chosen by."""
+        places, targets = self._locate(X, y, groups)
+        return match_distances(places, self._mapped, targets, self.n_splits, self._random())
+
+    def _splits(self, X: Any, y: Any, groups: Any) -> list[Split]:
+        return self.match(X, y, groups).splits
+
+
+def _metres(option: str, metres: Any) -> float:
+    if isinstance(metres, bool) or not isinstance(metres, Real) or not 0 < float(metres) < np.inf:
+        raise OptionError(f"{option}={metres!r} is not a distance. Give metres, more than 0.")
+    return float(metres)

@@ -1,0 +1,68 @@
+"""Maps of the area of applicability, and of the dissimilarity index."""
+
+from typing import Any
+
+import numpy as np
+
+from geoensemble.errors import OptionError
+from geoensemble.mapping.budget import parse_memory
+from geoensemble.mapping.features import refuse_interpolation, select_features
+from geoensemble.mapping.feed import Feed
+from geoensemble.mapping.progress import Progress
+from geoensemble.mapping.runner import Output, Path, PixelJob, run_windows
+from geoensemble.raster.layout import Layout
+from geoensemble.raster.map import Map
+from geoensemble.raster.stack import RasterStack
+from geoensemble.threads import thread_count
+from geoensemble.validation.applicability import Applicability
+
+# 0 is outside, so that the map can be the mask of a stack.
+AREA = Layout(np.dtype("uint8"), 255, ("applicability",), {0: "outside", 1: "inside"})
+INDEX = Layout.of_values(["dissimilarity"])
+
+
+def applicability_map(
+    area: Applicability,
+    stack: Any,
+    path: Path | None = None,
+    *,
+    dissimilarity: Path | None = None,
+    bounds: Any = None,
+    n_jobs: int | None = -1,
+    memory: str | int = "512MB",
+    progress: Progress = "auto",
+    overwrite: bool = False,
+    cog: bool = False,
+) -> Map:
+    """Map the area of applicability: 1 inside, 0 outside, and nodata where a band is missing.
+
+    Parameters
+    ----------
+    area : Applicability
+    dissimilarity
+        The path of a map of the dissimilarity index, made in the same pass.
+    stack, path, bounds, n_jobs, memory, progress, overwrite, cog
+        As for `predict_map`.
+    """
+    if not isinstance(area, Applicability):
+        raise OptionError(
+            f"area is a {type(area).__name__}, which does not know the samples. "
+            "Give Applicability(model, samples)."
+        )
+    threads, budget = thread_count(n_jobs), parse_memory(memory)
+    stack = select_features(area, stack if isinstance(stack, RasterStack) else RasterStack(stack))
+    stack = stack if bounds is None else stack.clip(bounds)
+    for band in stack.bands:
+        if band.name in area.categories_:
+            refuse_interpolation(band)
+    outputs = [Output(path, AREA)] + [Output(dissimilarity, INDEX)] * (dissimilarity is not None)
+
+    def compute(bands: list[np.ndarray]) -> list[np.ndarray]:
+        index, inside = area._judge(bands)
+        return [inside[None], index[None]][: len(outputs)]
+
+    working_bytes = 16 * area._width + 64  # the points by band and by pixel, and a few columns
+    job = PixelJob(outputs, compute, lambda block: (block.bands, block.valid), working_bytes, 2048)
+    stored = sum(output.layout.dtype.itemsize for output in outputs)
+    with Feed(stack, threads=threads, memory=budget, stored_bytes=stored) as feed:
+        return run_windows(job, feed, progress=progress, overwrite=overwrite, cog=cog)[0]

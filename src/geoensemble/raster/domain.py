@@ -1,0 +1,85 @@
+"""Where a map of a stack would have values, as a few of its valid pixels."""
+
+import warnings
+from math import ceil
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from geoensemble.errors import GeoensembleWarning, SourceError
+from geoensemble.raster.gdal import bounded_cache
+from geoensemble.raster.grid import TILE, overlap, tiles_touching
+
+if TYPE_CHECKING:
+    from geoensemble.raster.stack import RasterStack
+
+POINTS = 2000
+# Reading stops after this many values, once this many blocks have held valid pixels.
+_MOST_VALUES, _LEAST_BLOCKS = 2**25, 48
+
+
+class Domain:
+    """Draws its pixels when they are first needed, so that sampling reads no more than it must."""
+
+    def __init__(self, stack: "RasterStack", allow_missing: bool) -> None:
+        self.grid = stack.grid
+        self._stack: RasterStack | None = stack
+        self._allow_missing = allow_missing
+        self._pixels: np.ndarray | None = None
+
+    def points(self) -> tuple[np.ndarray, np.ndarray]:
+        """x and y of random valid pixels; the same ones each time."""
+        if self._drawn() is None:
+            warnings.warn(
+                "The raster that the samples came from can no longer be read, so the folds take "
+                "its whole extent as the area to map. Sample it again, or give cv= a splitter.",
+                GeoensembleWarning,
+                stacklevel=2,
+            )
+            size = self.grid.height * self.grid.width
+            self._pixels = np.random.default_rng(0).integers(size, size=POINTS)
+        assert self._pixels is not None
+        rows, columns = np.divmod(self._pixels, self.grid.width)
+        return self.grid.to_world(columns + 0.5, rows + 0.5)
+
+    def _drawn(self) -> np.ndarray | None:
+        if (stack := self._stack) is not None:
+            try:
+                self._pixels = _draw(stack, self._allow_missing)
+            except SourceError:
+                return None
+            self._stack = None
+        return self._pixels
+
+    def __getstate__(self) -> dict[str, Any]:
+        # Saved samples give the same folds where the raster is not at hand.
+        self._drawn()
+        return vars(self) | {"_stack": None}
+
+
+def _draw(stack: "RasterStack", allow_missing: bool) -> np.ndarray | None:
+    """Flat indices. Of a large raster only some blocks are read, as each costs its decoding."""
+    random, whole = np.random.default_rng(0), stack.grid.window
+    height, width = stack.block_shape
+    height = min(height * ceil(TILE**2 / (height * width)), ceil(16 * TILE**2 / width))
+    blocks = list(tiles_touching(whole, height, width))
+    # Steps of the golden ratio spread the first blocks over the raster more evenly than chance.
+    order = np.argsort(np.arange(len(blocks)) * (5**0.5 - 1) / 2 % 1)
+    drawn, counts, values = [], [], 0
+    with bounded_cache(), stack.open_reader() as reader:
+        for number in np.argsort(order):
+            window = overlap(blocks[number], whole)
+            assert window is not None
+            block = reader.read(window)
+            valid = np.flatnonzero(block.partly_valid if allow_missing else block.valid)
+            if len(valid):
+                rows, columns = np.divmod(random.choice(valid, POINTS), window.width)
+                drawn.append((rows + window.row_off) * whole.width + columns + window.col_off)
+                counts.append(len(valid))
+            values += window.height * window.width * len(stack.bands)
+            if values >= _MOST_VALUES and len(drawn) >= _LEAST_BLOCKS:
+                break
+    if not drawn:
+        return None
+    shares = random.multinomial(POINTS, np.divide(counts, sum(counts)))
+    return np.concatenate([pixels[:share] for pixels, share in zip(drawn, shares, strict=True)])

@@ -1,0 +1,235 @@
+"""The area of applicability and its dissimilarity index (Meyer and Pebesma 2021)."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.spatial.distance import pdist
+from sklearn.base import is_classifier
+from sklearn.utils import check_random_state
+
+from geoensemble.engine.columns import columns_of
+from geoensemble.engine.description import is_fitted, matching_columns
+from geoensemble.errors import BandError, FoldError, LabelError, ModelError, OptionError
+from geoensemble.folds.splitting import Split
+from geoensemble.folds.targets import read_targets
+from geoensemble.raster.caps import check_seed
+from geoensemble.raster.names import list_names
+from geoensemble.raster.samples import Samples, holds_classes
+from geoensemble.validation.band_weights import given_weights, model_weights
+from geoensemble.validation.protocols import outer_splits
+
+MOST_PAIRS = 2_000_000  # beyond these, the mean distance between samples is estimated
+
+
+class Applicability:
+    """Tells which pixels are like enough to the samples for a cross-validated score to hold.
+
+    The dissimilarity index is the distance to the nearest sample, over standardised bands that
+    are weighted by importance, as a share of the mean distance between samples. The area holds the
+    pixels whose index is no more than test rows had in cross-validation, outliers aside.
+
+    Parameters
+    ----------
+    model : fitted estimator, or None
+        Gives the bands and their importances. With None, all bands count alike.
+    samples : Samples
+        Those that the model was fitted to.
+    weights : dict or Series, optional
+        A weight for each band, instead of the model's importances.
+    cv, random_state
+        As for `evaluate`. The same values give the same folds.
+
+    Attributes
+    ----------
+    threshold : float
+        The greatest index inside the area.
+    weights : Series
+        Each band's share of the importance.
+    fold_dissimilarity : Series
+        The index of each test row, measured to its fold's training rows.
+    protocol : str
+        The folds, in words.
+
+    Examples
+    --------
+    >>> import geoensemble as ge
+    >>> scene = ge.RasterStack(ge.datasets.demo_scene())
+    >>> samples = scene.sample(ge.datasets.demo_labels(), "cover", max_per_group=10)
+    >>> area = ge.Applicability(None, samples)
+    >>> bool(area.contains(samples.X).all()), bool(area.contains(samples.X * 100).any())
+    (True, False)
+    """
+
+    def __init__(
+        self,
+        model: Any,
+        samples: Samples,
+        *,
+        weights: Any = None,
+        cv: Any = "auto",
+        random_state: int | None = 0,
+    ) -> None:
+        # Loading numba takes a moment, which only this feature should cost.
+        from geoensemble.engine.kernels.neighbours import NearestDistance
+
+        X = _features(model, samples)
+        check_seed(random_state)
+        random = check_random_state(random_state)
+        classify = holds_classes(samples.y) if model is None else _learns_classes(model)
+        targets = read_targets(samples.X, samples.y, classify=classify, is_checked=True)
+        splits, self.protocol = outer_splits(cv, samples, targets, random)
+        is_complete = X.notna().all(axis=1).to_numpy()
+        if is_complete.sum() < 2:
+            raise LabelError(
+                f"{is_complete.sum()} samples have every band, and distances need 2 or more. "
+                "Leave out the bands that are mostly missing."
+            )
+        self.feature_names_in_ = np.array(X.columns, object)
+        if weights is not None:
+            shares = given_weights(weights, list(X))
+        else:
+            shares = np.ones(X.shape[1]) if model is None else model_weights(model, X, random)
+        self._standardise(X[is_complete], shares)
+        self.weights = pd.Series(shares / shares.sum(), X.columns, name="weight")
+
+        points = self._embed(_numbers(X))[0]
+        self._unit = _mean_distance(points[is_complete], random)
+        self._nearest = NearestDistance(points[is_complete])
+        splits = _of_complete_rows(splits, is_complete)
+        self.fold_dissimilarity = pd.Series(
+            np.concatenate([NearestDistance(points[a])(points[b]) for a, b in splits]) / self._unit,
+            X.index[np.concatenate([test for _, test in splits])],
+            name="dissimilarity",
+        )
+        self.threshold = _upper_whisker(self.fold_dissimilarity.to_numpy())
+
+    def dissimilarity(self, X: Any) -> np.ndarray:
+        """The index of each row of a table: 0 on a sample, and NaN where a band is missing."""
+        return self._judge_table(X)[0]
+
+    def contains(self, X: Any) -> np.ndarray:
+        """Whether each row is inside. One with a missing band or an unseen category is not."""
+        return self._judge_table(X)[1]
+
+    def __repr__(self) -> str:
+        return f"<Applicability: dissimilarity up to {self.threshold:.3g}, from {self.protocol}>"
+
+    def _standardise(self, X: pd.DataFrame, weights: np.ndarray) -> None:
+        """Give every band a variance of its weight squared; a categorical one, over all codes."""
+        self.categories_: dict[str, np.ndarray] = {}
+        variances = []
+        for name, values in zip(X, _numbers(X), strict=True):
+            if X[name].dtype == "category":
+                self.categories_[name], counts = np.unique(values, return_counts=True)
+                variances.append(1 - np.sum((counts / len(X)) ** 2))
+            else:
+                variances.append(values.var() if np.ptp(values) else 0)
+        spreads = np.sqrt(variances)
+        self._scales = np.divide(weights, spreads, out=np.zeros(len(spreads)), where=spreads > 0)
+        if not self._scales.any():
+            raise BandError(
+                f"none of the bands {list_names(X)} both varies among the samples and has a weight "
+                "above 0, so all pixels are alike. Add samples or bands, or give weights=."
+            )
+        self._codes = [self.categories_.get(name) for name in X]
+        self._width = sum(
+            1 if codes is None else len(codes)
+            for codes, scale in zip(self._codes, self._scales, strict=True)
+            if scale
+        )
+
+    def _embed(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Points, the squared distance that unseen codes add, and which rows hold such codes."""
+        count, at = len(columns[0]), 0
+        points = np.empty((self._width, count))
+        extra, is_unseen = np.zeros(count), np.zeros(count, bool)
+        for values, scale, codes in zip(columns, self._scales, self._codes, strict=True):
+            parts = values[None] if codes is None else values == codes[:, None]
+            if codes is not None:
+                # An unseen code is as far from each known one as those are from each other.
+                is_new = ~parts.any(axis=0)
+                extra += is_new * scale**2
+                is_unseen |= is_new
+            if scale:
+                np.multiply(parts, scale, out=points[at : at + len(parts)], dtype=float)
+                at += len(parts)
+        return points.T, extra, is_unseen
+
+    def _judge(self, columns: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """The index, and whether it is inside, for a column of finite values a band."""
+        points, extra, is_unseen = self._embed(columns)
+        index = np.sqrt(self._nearest(points) ** 2 + extra) / self._unit
+        return index, (index <= self.threshold) & ~is_unseen
+
+    def _judge_table(self, X: Any) -> tuple[np.ndarray, np.ndarray]:
+        names = list(self.feature_names_in_)
+        if isinstance(X, pd.DataFrame):
+            X = X.iloc[:, matching_columns(self, [str(name) for name in X], "X")]
+        elif np.shape(X)[1:] != (len(names),):
+            raise BandError(
+                f"X has the shape {np.shape(X)}, and needs a column for each of "
+                f"{list_names(names)}. Give a DataFrame such as samples.X."
+            )
+        columns = np.array(_numbers(pd.DataFrame(X)))
+        is_complete = np.isfinite(columns).all(axis=0)
+        index, inside = np.full(len(X), np.nan), np.zeros(len(X), bool)
+        index[is_complete], inside[is_complete] = self._judge(list(columns[:, is_complete]))
+        return index, inside
+
+
+def _features(model: Any, samples: Samples) -> pd.DataFrame:
+    """The samples' bands that the model uses, in its order."""
+    if not isinstance(samples, Samples):
+        raise OptionError(
+            f"samples is a {type(samples).__name__}. Give what RasterStack.sample() returns."
+        )
+    if model is None:
+        return samples.X
+    if not hasattr(model, "predict") or isinstance(model, type) or not is_fitted(model):
+        raise ModelError(
+            f"model={model!r} is not a fitted model, so it cannot tell which bands matter. "
+            "Fit it to the samples first, or give None to weigh all bands alike."
+        )
+    return samples.X.iloc[:, matching_columns(model, list(samples.X), "samples.X")]
+
+
+def _learns_classes(model: Any) -> bool:
+    return hasattr(model, "__sklearn_tags__") and bool(is_classifier(model))
+
+
+def _numbers(X: pd.DataFrame) -> list[np.ndarray]:
+    try:
+        return [column.astype(float) for column in columns_of(X)]
+    except (TypeError, ValueError) as error:
+        raise BandError(
+            f"X holds other values than numbers ({error}). Give categories as the raster's codes."
+        ) from error
+
+
+def _of_complete_rows(splits: list[Split], is_complete: np.ndarray) -> list[Split]:
+    splits = [(train[is_complete[train]], test[is_complete[test]]) for train, test in splits]
+    if not (splits := [split for split in splits if all(map(len, split))]):
+        raise FoldError(
+            "no fold has samples with every band on both of its sides, so there is no threshold. "
+            "Leave out the bands that are mostly missing."
+        )
+    return splits
+
+
+def _mean_distance(points: np.ndarray, random: np.random.RandomState) -> float:
+    count = len(points)
+    if count * (count - 1) // 2 <= MOST_PAIRS:
+        return float(pdist(points).mean())
+    # Every sample is in as many of these random pairs, so outliers get just their share.
+    points = points[random.permutation(count)]
+    shifts = range(1, max(MOST_PAIRS // 4 // count, 1) + 1)
+    gaps = (points - np.roll(points, shift, axis=0) for shift in shifts)
+    return float(np.mean([np.sqrt(np.einsum("ij,ij->i", gap, gap)).mean() for gap in gaps]))
+
+
+def _upper_whisker(values: np.ndarray) -> float:
+    """The greatest value within 1.5 interquartile ranges of the upper quartile."""
+    lower, upper = np.quantile(values, [0.25, 0.75])
+    return float(values[values <= upper + 1.5 * (upper - lower)].max())
