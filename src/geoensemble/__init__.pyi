@@ -45,9 +45,12 @@ from .raster.mask import Mask as Mask
 from .raster.samples import Samples as Samples
 from .raster.stack import RasterStack as RasterStack
 from .validation.applicability import Applicability as Applicability
+from .validation.area_estimates import AreaReport as AreaReport
+from .validation.areas import estimate_areas as estimate_areas
 from .validation.comparison import Comparison as Comparison
 from .validation.comparison import compare as compare
 from .validation.evaluation import evaluate as evaluate
 from .validation.report import Report as Report
+from .validation.stratified import stratified_sample as stratified_sample
 
 __version__: str

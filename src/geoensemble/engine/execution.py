@@ -100,7 +100,9 @@ def _prepare_steps(steps: tuple[Node, ...], exact: bool) -> Iterator[Function]:
         else:
             later = descend(Chain(steps))
             jumps = any(isinstance(node, Trees | SymmetricTrees | Curve | Call) for node in later)
-            function = prepare(step, exact=exact or jumps)
+            # A variance is a small difference of large sums.
+            cancels = any(is_link(node, "deviation") for node in steps)
+            function = prepare(step, exact=exact or jumps or cancels)
         if not _wants_many_rows(step):
             run.append(function)
             continue

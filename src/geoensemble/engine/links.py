@@ -36,6 +36,20 @@ def two_classes(second: np.ndarray) -> np.ndarray:
     return np.concatenate([1 - second, second])
 
 
+def with_squares(values: np.ndarray) -> np.ndarray:
+    """Each column, and after it its square."""
+    moments = np.repeat(values.astype(np.float64, copy=False), 2, axis=0)
+    moments[1::2] **= 2
+    return moments
+
+
+def deviation(moments: np.ndarray) -> np.ndarray:
+    """From pairs of a mean and a mean square, to pairs of that mean and a standard deviation."""
+    result = moments.copy()
+    result[1::2] = np.sqrt(np.maximum(moments[1::2] - moments[::2] ** 2, 0))
+    return result
+
+
 def pairwise_votes(decisions: np.ndarray) -> np.ndarray:
     """Each class's wins, from a column a pair of classes, which is above 0 where the first wins."""
     votes = np.zeros((count_classes(decisions), decisions.shape[1]), np.uint16)
@@ -76,6 +90,8 @@ LINKS: dict[str, Callable[[np.ndarray], np.ndarray]] = {
     "pairwise_votes": pairwise_votes,
     "pairwise_scores": pairwise_scores,
     "couple": couple,
+    "with_squares": with_squares,
+    "deviation": deviation,
     "log": np.log,
     "logit": logit,
     "clip": lambda shares: shares.clip(np.finfo(shares.dtype).eps, 1 - np.finfo(shares.dtype).eps),

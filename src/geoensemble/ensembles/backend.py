@@ -7,7 +7,8 @@ from typing import Any, ClassVar
 import numpy as np
 from sklearn.utils.validation import check_is_fitted
 
-from geoensemble.engine.plan import Combine, Node, Plan, Read
+from geoensemble.engine.plan import Combine, Node, Plan, Read, chain
+from geoensemble.engine.spread import read_spread
 from geoensemble.ensembles.base import Ensemble, draw_seed, with_options
 from geoensemble.ensembles.features import Features, encoding
 from geoensemble.errors import OptionError
@@ -56,6 +57,10 @@ class Wrapper(Ensemble):
             return plans[0].after(self._encoding())
         joined = Combine(tuple(plan.node("predict") for plan in plans), "join")
         return Plan.of_values(self._encoding(), joined)
+
+    def _spread(self, read: Read) -> Node:
+        each = [read_spread(backend, read, {}) for backend in self._backends()]
+        return chain(self._encoding(), each[0] if len(each) == 1 else Combine(tuple(each), "join"))
 
     def _read_backend(self, backend: Any, read: Read) -> Plan:
         return read(backend)

@@ -9,6 +9,7 @@ from sklearn.base import is_classifier
 from sklearn.tree import DecisionTreeClassifier, DecisionTreeRegressor
 
 from geoensemble.engine.plan import Chain, Combine, Link, Method, Node, Plan, Read, Select, chain
+from geoensemble.engine.spread import spread_among
 from geoensemble.ensembles.base import (
     Classifier,
     Ensemble,
@@ -118,12 +119,19 @@ class _Bagging(Ensemble):
         test = np.flatnonzero(repeats == 0) if scored else NO_ROWS
         return Fold(learner, train, test, True, repeats[train] if self.bootstrap else None)
 
-    def _plan(self, read: Read) -> Plan:
+    def _member_nodes(self, read: Read, method: Method) -> list[Node]:
         nodes: list[Node] = []
         for fitted, bands in zip(self._members, self.estimators_features_, strict=True):
             categories = select_categories(self._categories, bands)
             select = Select(bands) if len(bands) < self.n_features_in_ else Chain()
-            nodes.append(chain(select, member_node(fitted, self._method(), categories, read)))
+            nodes.append(chain(select, member_node(fitted, method, categories, read)))
+        return nodes
+
+    def _spread(self, read: Read) -> Node:
+        return spread_among(self, self._member_nodes(read, "predict"))
+
+    def _plan(self, read: Read) -> Plan:
+        nodes = self._member_nodes(read, self._method())
         if self._combine != "median":
             return self._plan_of(Combine(tuple(nodes), "mean"))
         rescale = Link("normalize") if is_classifier(self) else Chain()

@@ -12,6 +12,7 @@ from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
 from geoensemble.engine.plan import Categories, Combine, Linear, Method, Node, Read, chain
+from geoensemble.engine.spread import read_spread
 from geoensemble.ensembles.features import Features, Table, encoding
 from geoensemble.errors import OptionError
 from geoensemble.folds import nesting
@@ -125,6 +126,16 @@ def member_node(
     if np.array_equal(fitted.present, np.arange(fitted.width)):
         return node
     return chain(node, Linear(np.eye(fitted.width)[:, fitted.present], np.zeros(fitted.width)))
+
+
+def member_spread(model: Any, categories: Categories, read: Read) -> Node:
+    """From raw bands to the spread among a fitted member's own members."""
+    if isinstance(model, PerTarget):
+        each = (member_spread(estimator, categories, read) for estimator in model.estimators_)
+        return Combine(tuple(each), "join")
+    if wants_table(model):
+        return read_spread(model, read, categories)
+    return chain(encoding(categories, one_hot=True), read_spread(model, read, {}))
 
 
 def mean_of(nodes: list[Node], weights: np.ndarray | None = None) -> Node:

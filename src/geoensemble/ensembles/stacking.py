@@ -18,6 +18,7 @@ from geoensemble.engine.plan import (
     Read,
     chain,
 )
+from geoensemble.engine.spread import spread_among
 from geoensemble.ensembles.base import Classifier, Regressor, check_choice, draw_seed, with_options
 from geoensemble.ensembles.combiner import Combiner, linear_model
 from geoensemble.ensembles.features import Features
@@ -138,6 +139,14 @@ class _Stacking(Combiner):
         names = [f"{member}__{output}" for member in self._members for output in outputs]
         meta = Features(np.hstack(list(predictions)), names, {})
         return meta.beside(bands) if self.passthrough else meta
+
+    def _spread(self, read: Read) -> Node:
+        # Unweighted: where one member has all the weight, the others may still differ from it.
+        members = [
+            mean_of([member_node(f, "predict", self._categories, read, name) for f in fits])
+            for name, fits in self._members.items()
+        ]
+        return spread_among(self, members)
 
     def _plan(self, read: Read) -> Plan:
         def member(name: str) -> Node:

@@ -1,31 +1,26 @@
 """Maps of a model's predictions."""
 
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from geoensemble.engine.boosters import as_estimator
 from geoensemble.engine.description import classes_of, last_step
-from geoensemble.engine.plan import Columns, Method
-from geoensemble.engine.predictor import Inputs, Predictor, prepare_methods
+from geoensemble.engine.predictor import Inputs, Predictor
 from geoensemble.engine.readers.catalogue import wants_categories
-from geoensemble.engine.sizing import bytes_per_row
 from geoensemble.errors import LimitError, ModelError
 from geoensemble.folds.targets import MOST_CLASSES
+from geoensemble.mapping.answers import Questions
 from geoensemble.mapping.budget import parse_memory
 from geoensemble.mapping.features import KnownCodes, select_features
 from geoensemble.mapping.feed import Feed
+from geoensemble.mapping.products import Paths, Product, list_products
 from geoensemble.mapping.progress import Progress
 from geoensemble.mapping.ranges import warn_if_far_outside
-from geoensemble.mapping.runner import Output, Path, PixelJob, run_windows
-from geoensemble.raster.layout import Layout
+from geoensemble.mapping.runner import Path, PixelJob, run_windows
 from geoensemble.raster.map import Map
 from geoensemble.raster.stack import RasterStack
 from geoensemble.threads import thread_count
-
-Answers = dict[Method, Columns]
-Product = tuple[Output, Callable[[Answers], Any]]
 
 
 def predict_map(
@@ -35,6 +30,12 @@ def predict_map(
     *,
     probabilities: Path | None = None,
     confidence: Path | None = None,
+    margin: Path | None = None,
+    entropy: Path | None = None,
+    spread: Path | None = None,
+    lower: Path | None = None,
+    upper: Path | None = None,
+    coverage: float = 0.9,
     bounds: Any = None,
     allow_missing: bool = False,
     n_jobs: int | None = -1,
@@ -58,6 +59,15 @@ def predict_map(
         Where the map goes. Without one it stays in memory.
     probabilities, confidence
         Paths of further maps, made in the same pass: each class's probability, and the highest.
+    margin, entropy
+        Likewise: the highest probability's lead over the next, and their entropy from 0 to 1.
+    spread
+        Likewise, for an ensemble: its members' standard deviation, or for classes the share of
+        them that disagree with the map.
+    lower, upper
+        Likewise, for a `ConformalRegressor`: the bounds of its intervals.
+    coverage
+        The share of true values that those intervals are to hold.
     bounds
         Map only a part: (left, bottom, right, top) in the stack's CRS, or polygons.
     allow_missing
@@ -86,14 +96,16 @@ def predict_map(
     stack = select_features(model, stack if isinstance(stack, RasterStack) else RasterStack(stack))
     stack = stack if bounds is None else stack.clip(bounds)
     _check_class_count(model)
-    stored = _stored_bytes(model, probabilities)
+    paths = {"probabilities": probabilities, "confidence": confidence, "margin": margin}
+    paths |= {"entropy": entropy, "spread": spread, "lower": lower, "upper": upper}
+    further = {option: where for option, where in paths.items() if where is not None}
+    stored = _stored_bytes(model, further)
     with Feed(stack, threads=threads, memory=budget, stored_bytes=stored) as feed:
         predictor = _predictor(model, stack, allow_missing)
         codes = KnownCodes(model, predictor.plan, stack, allow_missing)
         warn_if_far_outside(model, feed)
-        products = [_main_product(model, predictor, path)]
-        products += _share_products(model, predictor, probabilities, confidence)
-        job = _job(predictor, products, codes)
+        products = list_products(model, predictor, path, further)
+        job = _job(predictor, Questions(model, predictor, further, coverage), products, codes)
         result, *_ = run_windows(job, feed, progress=progress, overwrite=overwrite, cog=cog)
     result.route, result.unseen = predictor.explain(), codes.report()
     return result
@@ -107,12 +119,12 @@ def _check_class_count(model: Any) -> None:
         )
 
 
-def _stored_bytes(model: Any, probabilities: Path | None) -> int:
+def _stored_bytes(model: Any, further: Paths) -> int:
     """About what a pixel takes in all outputs, as far as that is known before the model is read."""
     classes = classes_of(model)
     if classes is None:
-        return 4 * getattr(last_step(model), "n_outputs_", 2)
-    return 6 + 4 * len(classes) * (probabilities is not None)
+        return 4 * getattr(last_step(model), "n_outputs_", 2) * (1 + len(further))
+    return 6 + 4 * len(further) + 4 * len(classes) * ("probabilities" in further)
 
 
 def _predictor(model: Any, stack: RasterStack, allow_missing: bool) -> Predictor:
@@ -132,67 +144,18 @@ def _predictor(model: Any, stack: RasterStack, allow_missing: bool) -> Predictor
     return predictor
 
 
-def _job(predictor: Predictor, products: list[Product], codes: KnownCodes) -> PixelJob:
-    dtypes = predictor.inputs.dtypes
-    methods: list[Method] = ["predict", "predict_proba"] if products[1:] else ["predict"]
-    answer = prepare_methods(predictor.plan, methods)
-
+def _job(
+    predictor: Predictor, questions: Questions, products: list[Product], codes: KnownCodes
+) -> PixelJob:
     def compute(bands: list[np.ndarray]) -> list[np.ndarray]:
-        answers = answer([b.astype(d, copy=False) for b, d in zip(bands, dtypes, strict=True)])
-        return [extract(answers) for _, extract in products]
+        answers = questions(bands)
+        return [product.extract(answers) for product in products]
 
     return PixelJob(
-        [output for output, _ in products],
+        [product.output for product in products],
         compute,
         codes.pixels,
-        max(bytes_per_row(predictor.plan.node(method), len(dtypes)) for method in methods),
-        256 if any(route.reason for route in predictor.routes) else 2048,
+        questions.working_bytes,
+        256 if questions.uses_library else 2048,
         predictor.is_thread_safe,
     )
-
-
-def _main_product(model: Any, predictor: Predictor, path: Path | None) -> Product:
-    if (classes := classes_of(model)) is not None:
-        layout = Layout.of_classes(classes)
-        codes = layout.codes
-        return Output(path, layout), lambda answers: [codes.take(_whole(answers["predict"][0]))]
-    count = predictor.count_targets()
-    names = getattr(last_step(model), "target_names_", None) or (
-        ["prediction"] if count == 1 else [f"prediction_{n + 1}" for n in range(count)]
-    )
-
-    def values(answers: Answers) -> Columns:
-        if len(answers["predict"]) != count:
-            raise ModelError(
-                f"The model gives {len(answers['predict'])} values a pixel, where {count} were "
-                "expected. Set its n_outputs_ to the number of its targets."
-            )
-        return answers["predict"]
-
-    return Output(path, Layout.of_values(names)), values
-
-
-def _whole(positions: np.ndarray) -> np.ndarray:
-    return positions.astype(np.intp) if positions.dtype.kind == "f" else positions
-
-
-def _share_products(
-    model: Any, predictor: Predictor, probabilities: Path | None, confidence: Path | None
-) -> list[Product]:
-    if probabilities is None and confidence is None:
-        return []
-    classes = classes_of(model)
-    if classes is None or "predict_proba" not in predictor.plan.heads:
-        remedy = "" if classes is None else ", or wrap the model in CalibratedClassifierCV"
-        raise ModelError(
-            f"{type(last_step(model)).__name__} gives no class probabilities. "
-            f"Leave out probabilities= and confidence={remedy}."
-        )
-    wanted: list[Product] = [
-        (Output(probabilities, Layout.of_values(classes)), lambda a: a["predict_proba"]),
-        (
-            Output(confidence, Layout.of_values(["confidence"])),
-            lambda answers: [np.max(answers["predict_proba"], axis=0)],
-        ),
-    ]
-    return [product for product in wanted if product[0].path is not None]

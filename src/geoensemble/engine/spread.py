@@ -1,0 +1,80 @@
+"""How far an ensemble's members differ, as a node.
+
+For classes it gives each class's share of the members' votes. For values it gives two columns a
+target: the members' mean and their standard deviation. Both are means over members, which
+`simplify` folds into the leaves where the members are trees.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from sklearn.base import is_classifier
+
+from geoensemble.engine.derived import is_sklearn, look_through
+from geoensemble.engine.plan import Categories, Combine, Linear, Link, Node, Read, Select, chain
+from geoensemble.engine.reading import offers_plan
+from geoensemble.errors import ModelError
+
+
+def read_spread(model: Any, read: Read, categories: Categories) -> Node:
+    """The spread of any model. One of ours offers its own, as `_spread(read)`."""
+    return look_through(_spread_of, model, read, categories)
+
+
+def spread_among(model: Any, members: Sequence[Node], weights: Any = None) -> Node:
+    """The spread of members that each give the targets, or a 1 for the class that they predict."""
+    if len(members) < 2:
+        raise no_members(model)
+    if is_classifier(model):
+        return Combine(tuple(members), "mean", weights)
+    moments = tuple(chain(member, Link("with_squares")) for member in members)
+    return chain(Combine(moments, "mean", weights), Link("deviation"))
+
+
+def no_members(model: Any) -> ModelError:
+    other = "margin= or entropy=" if is_classifier(model) else "a ConformalRegressor's intervals"
+    return ModelError(
+        f"spread= compares two or more members that each predict the target, and this "
+        f"{type(model).__name__} has no such members (gradient boosting's trees only correct one "
+        f"another). Use a forest, bagging, AdaBoost, voting or stacking, or map {other}."
+    )
+
+
+def _spread_of(model: Any, read: Read, categories: Categories) -> Node:
+    if offers_plan(model) and hasattr(model, "_spread"):
+        return model._spread(read)
+    if is_sklearn(model, "MultiOutputRegressor"):
+        each = (read_spread(one, read, categories) for one in model.estimators_)
+        return Combine(tuple(each), "join")
+    families = "BaseBagging", "BaseWeightBoosting", "_BaseVoting", "_BaseStacking"
+    if not is_sklearn(model, "ForestClassifier", "ForestRegressor", *families):
+        raise no_members(model)
+    # Only these two hand their members the table as they got it.
+    given = categories if is_sklearn(model, "_BaseVoting", "_BaseStacking") else None
+    members = [_opinion(model, member, read, given) for member in model.estimators_]
+    weights = None
+    if is_sklearn(model, "BaseBagging"):
+        pairs = zip(model.estimators_features_, members, strict=True)
+        members = [chain(Select(features), member) for features, member in pairs]
+    elif is_sklearn(model, "BaseWeightBoosting"):
+        weights = model.estimator_weights_[: len(members)]
+    elif is_sklearn(model, "_BaseVoting"):
+        weights = model._weights_not_none
+    return spread_among(model, members, weights)
+
+
+def _opinion(model: Any, member: Any, read: Read, categories: Categories | None) -> Node:
+    node = read(member, categories).node("predict")
+    if not is_classifier(model):
+        return node
+    if not is_classifier(member):
+        raise ModelError(
+            f"spread= counts the members' votes, but {type(member).__name__} predicts no class. "
+            "Map margin= or entropy= instead."
+        )
+    count, seen = len(model.classes_), np.asarray(member.classes_)
+    vote = Combine((node,), "vote", n_classes=len(seen))
+    if len(seen) == count:
+        return vote
+    return chain(vote, Linear(np.eye(count)[:, seen.astype(int)], np.zeros(count)))

@@ -1,0 +1,171 @@
+"""Prediction intervals around any regressor, from its errors on groups that it never saw."""
+
+from dataclasses import field
+from math import floor
+from numbers import Real
+from typing import Any
+
+import numpy as np
+from sklearn.ensemble import ExtraTreesRegressor
+from sklearn.utils.validation import check_is_fitted
+
+from geoensemble.engine.derived import Derived
+from geoensemble.engine.plan import Chain, Combine, Linear, Node, Plan, Read, Select, chain
+from geoensemble.engine.tables import predict_table
+from geoensemble.ensembles.base import Regressor, draw_seed, with_options
+from geoensemble.ensembles.features import Features
+from geoensemble.ensembles.forest import RandomForestRegressor
+from geoensemble.ensembles.members import (
+    check_member,
+    learner_of,
+    member_node,
+    member_spread,
+    takes_nan,
+)
+from geoensemble.errors import OptionError
+from geoensemble.folds.fitting import Fitted
+from geoensemble.folds.out_of_fold import out_of_fold, pooled
+from geoensemble.folds.splitting import Split, inner_splits
+from geoensemble.folds.targets import Targets
+
+# As a share of the mean error. It keeps a stretch of perfect predictions from getting no width.
+LEAST_DIFFICULTY = 0.05
+
+
+@with_options
+class ConformalRegressor(Regressor):
+    """A regressor that also gives intervals, which are wider where it errs more.
+
+    A small forest learns the size of the estimator's out-of-fold errors from the bands and the
+    prediction. Intervals are the multiple of that size which held the wanted share of the errors.
+
+    Parameters
+    ----------
+    estimator : regressor, optional
+        Any regressor or pipeline; by default a random forest. A copy is fitted to all rows.
+    cv : int, splitter or list of (train, test)
+        A number gives folds that keep groups whole.
+    random_state : int, optional
+        Seeds the folds, and the estimator unless it has its own seed.
+    n_jobs : int
+        Threads; all cores by default.
+
+    Attributes
+    ----------
+    estimator_ : regressor
+        The copy that makes the predictions.
+    residuals_ : array, shaped as `y`
+        Observed less predicted, out of fold. NaN for a row that `cv` never tests.
+
+    Examples
+    --------
+    >>> from sklearn.linear_model import Ridge
+    >>> random = np.random.default_rng(0)
+    >>> X = random.uniform(size=(500, 1))
+    >>> model = ConformalRegressor(Ridge(), random_state=0).fit(X, random.normal(0, X[:, 0]))
+    >>> lower, upper = model.predict_interval([[0.1], [0.9]], coverage=0.9)
+    >>> calm, noisy = upper - lower
+    >>> bool(noisy > 3 * calm)
+    True
+    """
+
+    estimator: Any = field(default=None, kw_only=False)
+    cv: Any = 5
+
+    def predict_interval(self, X: Any, coverage: float = 0.9) -> tuple[np.ndarray, np.ndarray]:
+        """Lower and upper bounds, each shaped as `predict`, that hold that share of true values."""
+        check_is_fitted(self)
+        bounded = Derived(self, lambda model, read, _: model._interval(read, coverage), {})
+        table = self._features(X, reset=False).values
+        values = predict_table(bounded, table, "predict", self.n_jobs).astype(float, copy=False)
+        _, lower, upper = np.split(values, 3, axis=1)
+        return (lower[:, 0], upper[:, 0]) if self.n_outputs_ == 1 else (lower, upper)
+
+    def _takes_nan(self) -> bool:
+        return self.estimator is None or takes_nan(self.estimator)
+
+    def _fit(self, features: Features, targets: Targets, random: np.random.RandomState) -> None:
+        estimator = RandomForestRegressor() if self.estimator is None else self.estimator
+        check_member("estimator", estimator, self)
+        splits = inner_splits(self.cv, features.table(), targets, random)
+        self._fitted, predicted = self._learn(estimator, features, targets, splits, random)
+        self.estimator_ = self._fitted.model
+        residuals = targets.as_columns() - predicted
+        self.residuals_ = residuals.reshape(targets.values.shape)
+
+        # A splitter such as ShuffleSplit leaves some rows untested.
+        rows = np.flatnonzero(~np.isnan(predicted[:, 0]))
+        if len(rows) < len(targets):
+            splits = inner_splits(5, None, targets[rows], random)
+        clues = features.take(rows).beside(Features(predicted[rows], None, {}))
+        self._calibrate(abs(residuals[rows]), clues, targets[rows], splits, random)
+
+    def _calibrate(
+        self,
+        errors: np.ndarray,
+        clues: Features,
+        targets: Targets,
+        splits: list[Split],
+        random: np.random.RandomState,
+    ) -> None:
+        usual = errors.mean(axis=0)
+        sizes = errors / np.where(usual > 0, usual, 1) + LEAST_DIFFICULTY
+        wanted = Targets(sizes.reshape(targets.values.shape), None, targets.weights, targets.groups)
+        # Errors are noisy, so leaves are large. Trees this small also cost a map little.
+        judge = ExtraTreesRegressor(32, max_leaf_nodes=24, min_samples_leaf=10)
+        # Out of fold again: a forest would understate the errors that it was fitted to.
+        self._judge, expected = self._learn(judge, clues, wanted, splits, random)
+        self._weights = np.ones(len(targets)) if targets.weights is None else targets.weights
+        self._scores = errors / expected
+        self._n_tested = len(np.unique(targets.units[self._weights > 0]))
+
+    def _learn(
+        self,
+        estimator: Any,
+        features: Features,
+        targets: Targets,
+        splits: list[Split],
+        random: np.random.RandomState,
+    ) -> tuple[Fitted, np.ndarray]:
+        """The fit to all rows, and the out-of-fold predictions."""
+        learner = learner_of("estimator", estimator, features, "predict", draw_seed(random))
+        [[whole, *folds]] = out_of_fold([learner], targets, splits, n_jobs=self.n_jobs, refit=True)
+        assert whole.fitted is not None
+        return whole.fitted, pooled(folds, targets)
+
+    def _multiples(self, coverage: float) -> np.ndarray:
+        """For each target, how many times the expected error an interval reaches to each side."""
+        if not isinstance(coverage, Real) or not 0 < coverage < 1:
+            raise OptionError(
+                f"coverage={coverage!r} is not a share. Give one between 0 and 1, such as 0.9."
+            )
+        # The new value is one more among the groups: rows of one group are no new evidence.
+        count = self._n_tested
+        level = coverage * (count + 1) / count - 1e-12
+        if level > 1:
+            raise OptionError(
+                f"coverage={coverage} cannot be told from the errors on {count} polygons or "
+                f"points. Ask for at most {floor(1000 * count / (count + 1)) / 1000}, or add some."
+            )
+        order = np.argsort(self._scores, axis=0)
+        reached = np.cumsum(self._weights[order], axis=0)
+        ranks = (reached < level * reached[-1]).sum(axis=0, keepdims=True)
+        return np.take_along_axis(self._scores, np.take_along_axis(order, ranks, 0), 0)[0]
+
+    def _plan(self, read: Read) -> Plan:
+        return self._plan_of(member_node(self._fitted, "predict", self._categories, read))
+
+    def _spread(self, read: Read) -> Node:
+        return member_spread(self.estimator_, self._categories, read)
+
+    def _interval(self, read: Read, coverage: float) -> Node:
+        """From the bands to the predictions, then their lower bounds, then their upper bounds."""
+        reach, same = np.diag(self._multiples(coverage)), np.eye(self.n_outputs_)
+        predictions = Select(self.n_features_in_ + np.arange(self.n_outputs_))
+        expected = member_node(self._judge, "predict", self._categories, read, "difficulty")
+        mixing = np.block([[same, 0 * same], [same, -reach], [same, reach]])
+        return chain(
+            Combine((Chain(), self._plan(read).node("predict")), "join"),
+            Combine((predictions, expected), "join"),
+            Linear(mixing, np.zeros(len(mixing))),
+        )

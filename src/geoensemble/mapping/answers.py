@@ -1,0 +1,67 @@
+"""Asking a model for all that some maps need, with no work done twice that can be shared."""
+
+from collections.abc import Callable, Collection
+from typing import Any
+
+import numpy as np
+
+from geoensemble.engine.derived import Derivation, Derived
+from geoensemble.engine.plan import Categories, Columns, Method, Node, Read
+from geoensemble.engine.predictor import Predictor, prepare_methods
+from geoensemble.engine.sizing import bytes_per_row
+from geoensemble.engine.spread import read_spread
+from geoensemble.errors import ModelError
+from geoensemble.mapping.products import FROM_PROBABILITIES, Answers
+
+
+class Questions:
+    """Call it with one column a band. `options` name the further maps."""
+
+    def __init__(
+        self, model: Any, predictor: Predictor, options: Collection[str], coverage: float
+    ) -> None:
+        self._dtypes = predictor.inputs.dtypes
+        self._parts: list[Callable[[Columns], Any]] = []
+        self.working_bytes = 0
+        self.uses_library = False
+
+        def derived(derive: Derivation) -> Callable[[Columns], Columns]:
+            inputs = predictor.inputs
+            own = Predictor(Derived(model, derive, inputs.categories), inputs)
+            answer = self._prepare(own, ["predict"])
+            return lambda columns: answer(columns)["predict"]
+
+        def interval(final: Any, read: Read, categories: Categories) -> Node:
+            if not hasattr(final, "_interval"):
+                raise ModelError(
+                    f"{type(final).__name__} gives no intervals for lower= and upper=. For a "
+                    "regressor, fit ConformalRegressor(model) and map that."
+                )
+            return final._interval(read, coverage)
+
+        if "lower" in options or "upper" in options:
+            bounded = derived(interval)  # it gives the predictions too
+            self._parts.append(lambda columns: _in_thirds(bounded(columns)))
+        else:
+            shares = any(option in FROM_PROBABILITIES for option in options)
+            methods: list[Method] = ["predict", "predict_proba"] if shares else ["predict"]
+            self._parts.append(self._prepare(predictor, methods))
+        if "spread" in options:
+            spread = derived(read_spread)
+            self._parts.append(lambda columns: {"spread": spread(columns)})
+
+    def __call__(self, bands: list[np.ndarray]) -> Answers:
+        columns = [b.astype(d, copy=False) for b, d in zip(bands, self._dtypes, strict=True)]
+        return {name: answer for part in self._parts for name, answer in part(columns).items()}
+
+    def _prepare(
+        self, predictor: Predictor, methods: list[Method]
+    ) -> Callable[[Columns], dict[Method, Columns]]:
+        nodes = (predictor.plan.node(method) for method in methods)
+        self.working_bytes += max(bytes_per_row(node, len(self._dtypes)) for node in nodes)
+        self.uses_library |= any(route.reason for route in predictor.routes)
+        return prepare_methods(predictor.plan, methods)
+
+
+def _in_thirds(columns: Columns) -> Answers:
+    return dict(zip(("predict", "lower", "upper"), np.split(np.asarray(columns), 3), strict=True))

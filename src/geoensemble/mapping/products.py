@@ -1,0 +1,107 @@
+"""The maps that `predict_map` can make in one pass, and what each needs from the model."""
+
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+import numpy as np
+
+from geoensemble.engine.description import classes_of, last_step
+from geoensemble.engine.plan import Columns
+from geoensemble.engine.predictor import Predictor
+from geoensemble.errors import ModelError
+from geoensemble.mapping.runner import Output, Path
+from geoensemble.raster.layout import Layout
+
+Answers: TypeAlias = Mapping[str, Columns]
+Paths: TypeAlias = Mapping[str, Path]
+
+
+class Product(NamedTuple):
+    """A map, and how its bands follow from the model's answers."""
+
+    output: Output
+    extract: Callable[[Answers], Any]
+
+
+def margin(shares: Columns) -> np.ndarray:
+    """The highest probability less the second highest."""
+    first, second = np.zeros((2, len(shares[0])))
+    for column in shares:
+        np.maximum(second, np.minimum(first, column), out=second)
+        np.maximum(first, column, out=first)
+    return first - second
+
+
+def entropy(shares: Columns) -> np.ndarray:
+    """Shannon's entropy, scaled to be 1 where all classes are equally probable."""
+    total = np.zeros(len(shares[0]))
+    for column in shares:
+        total -= column * np.log(np.maximum(column, 1e-30))
+    return np.clip(total / np.log(max(len(shares), 2)), 0, 1)
+
+
+_SUMMARIES: dict[str, Callable[[Columns], np.ndarray]] = {
+    "confidence": lambda shares: np.max(shares, axis=0),
+    "margin": margin,
+    "entropy": entropy,
+}
+FROM_PROBABILITIES = ("probabilities", *_SUMMARIES)
+
+
+def list_products(
+    model: Any, predictor: Predictor, path: Path | None, further: Paths
+) -> list[Product]:
+    """The main map, and one for each further path, which is keyed by its option."""
+    classes = classes_of(model)
+    asked = [f"{option}=" for option in further if option in FROM_PROBABILITIES]
+    if asked and (classes is None or "predict_proba" not in predictor.plan.heads):
+        remedy = "" if classes is None else ", or wrap the model in CalibratedClassifierCV"
+        raise ModelError(
+            f"{type(last_step(model)).__name__} gives no class probabilities. "
+            f"Leave out {' and '.join(asked)}{remedy}."
+        )
+    paths = {"predict": path, **further}.items()
+    if classes is not None:
+        return [_of_classes(option, where, classes) for option, where in paths]
+    count = predictor.count_targets()
+    names = getattr(last_step(model), "target_names_", None) or (
+        ["prediction"] if count == 1 else [f"prediction_{n + 1}" for n in range(count)]
+    )
+    return [_of_values(option, where, names) for option, where in paths]
+
+
+def _of_classes(option: str, path: Path | None, classes: np.ndarray) -> Product:
+    if option == "predict":
+        layout = Layout.of_classes(classes)
+        codes = layout.codes
+        return Product(Output(path, layout), lambda answers: [codes.take(_winners(answers))])
+    if option == "probabilities":
+        return Product(Output(path, Layout.of_values(classes)), lambda a: a["predict_proba"])
+    output = Output(path, Layout.of_values([option]))
+    if option == "spread":
+        return Product(output, _disagreement)
+    return Product(output, lambda answers: [_SUMMARIES[option](answers["predict_proba"])])
+
+
+def _winners(answers: Answers) -> np.ndarray:
+    positions = answers["predict"][0]
+    return positions.astype(np.intp) if positions.dtype.kind == "f" else positions
+
+
+def _disagreement(answers: Answers) -> np.ndarray:
+    agreeing = np.take_along_axis(np.asarray(answers["spread"]), _winners(answers)[None], axis=0)
+    return np.maximum(1 - agreeing, 0)
+
+
+def _of_values(option: str, path: Path | None, names: list[str]) -> Product:
+    def values(answers: Answers) -> Columns:
+        found = answers[option][1::2] if option == "spread" else answers[option]
+        if len(found) != len(names):
+            raise ModelError(
+                f"The model gives {len(found)} values a pixel, where {len(names)} were "
+                "expected. Set its n_outputs_ to the number of its targets."
+            )
+        return found
+
+    bands = names if option == "predict" else [f"{name}_{option}" for name in names]
+    return Product(Output(path, Layout.of_values(bands)), values)

@@ -1,0 +1,121 @@
+"""Drawing the points at which a class map is to be checked."""
+
+from collections.abc import Mapping
+from numbers import Integral
+from typing import Any
+
+import geopandas as gpd
+import numpy as np
+import pandas as pd
+
+from geoensemble.errors import OptionError
+from geoensemble.raster.caps import check_seed
+from geoensemble.raster.fetching import check_rows
+from geoensemble.raster.names import list_names
+from geoensemble.validation.strata import Strata
+
+LEAST_POINTS = 2  # a class's variance needs them
+
+
+def stratified_sample(
+    class_map: Any,
+    size: int | Mapping[Any, int] = 500,
+    *,
+    min_per_class: int = 50,
+    random_state: int | None = 0,
+) -> gpd.GeoDataFrame:
+    """Random points in each class of a map, to be labelled and given to `estimate_areas`.
+
+    Within a class, all ground is equally likely to be drawn, also where pixels differ in area.
+
+    Parameters
+    ----------
+    class_map
+        A `Map`, or any one-band raster or stack of class codes. It may be larger than memory.
+    size
+        The number of points, which classes share by their areas. Or `{label: points}`.
+    min_per_class
+        With a number for `size`, rare classes get this many, or all their pixels.
+    random_state
+        Seeds the draw.
+
+    Returns
+    -------
+    GeoDataFrame
+        The centres of distinct pixels, in random order, with the map's label in `map_class`.
+    """
+    check_seed(random_state)
+    strata, random = Strata(class_map), np.random.default_rng(random_state)
+    sizes = strata.measure()
+    labels = [strata.label(code) for code in sizes.index]
+    if isinstance(size, Mapping):
+        counts = _as_given(size, labels, strata)
+    else:
+        _check_count("size", size)
+        _check_count("min_per_class", min_per_class)
+        counts = _by_area(size, min_per_class, sizes)
+    check_rows(np.minimum(counts, sizes["pixels"]).sum(), "size= asks for", "Ask for fewer.")
+    drawn = _draw(strata, dict(zip(sizes.index, counts, strict=True)), random)
+    pixels = np.concatenate(drawn)
+    order, grid = random.permutation(len(pixels)), strata.stack.grid
+    rows, columns = np.divmod(pixels[order], grid.width)
+    return gpd.GeoDataFrame(
+        {"map_class": pd.Index(labels).repeat([len(own) for own in drawn])[order]},
+        geometry=gpd.points_from_xy(*grid.to_world(columns + 0.5, rows + 0.5)),
+        crs=None if grid.crs is None else grid.crs.to_wkt(),
+    )
+
+
+def _check_count(name: str, count: Any) -> None:
+    if not isinstance(count, Integral) or int(count) < LEAST_POINTS:
+        raise OptionError(
+            f"{name}={count!r} is not a usable number of points: an interval needs "
+            f"{LEAST_POINTS} in every class of the map. Give a whole number from {LEAST_POINTS}."
+        )
+
+
+def _as_given(size: Mapping[Any, int], labels: list[Any], strata: Strata) -> np.ndarray:
+    if unknown := [key for key in size if key not in [*labels, *strata.names.values()]]:
+        raise OptionError(
+            f"size names {unknown}, but the map's classes are {list_names(labels)}. Use those."
+        )
+    for label in labels:
+        _check_count(f"size[{label!r}]", size.get(label))
+    return np.array([size[label] for label in labels])
+
+
+def _by_area(size: int, least: int, sizes: pd.DataFrame) -> np.ndarray:
+    """Shares in proportion to area, but at least `least` and at most a class's pixels."""
+    most, areas = sizes["pixels"].to_numpy(), sizes["area"].to_numpy()
+    fewest, size = np.minimum(least, most), min(size, most.sum())
+    if fewest.sum() > size:
+        raise OptionError(
+            f"size={size} cannot give min_per_class={least} points to each of {len(most)} classes. "
+            f"Raise it to {fewest.sum()} or more, or lower min_per_class."
+        )
+    # The total is a broken line of the points per square metre, with a bend at each bound.
+    bends = np.sort(np.concatenate([fewest / areas, most / areas]))
+    totals = np.clip(bends[:, None] * areas, fewest, most).sum(axis=1)
+    shares = np.clip(np.interp(size, totals, bends) * areas, fewest, most)
+    counts = np.floor(shares + 1e-9).astype(np.int64)
+    counts[np.argsort(counts - shares, kind="stable")[: size - counts.sum()]] += 1
+    return counts
+
+
+def _draw(strata: Strata, counts: dict[int, int], random: np.random.Generator) -> list[np.ndarray]:
+    """Each pixel waits a random time, shorter the larger it is. The first of each class win."""
+    winners = {code: (np.arange(0), np.empty(0)) for code in counts}
+    latest = dict.fromkeys(counts, np.inf)
+    for part in strata.parts():
+        waits = random.standard_exponential(len(part.pixels)) / part.areas
+        rivals = np.flatnonzero(waits < np.array([latest[c] for c in part.codes])[part.strata])
+        classes = part.strata[rivals]
+        for position in np.unique(classes):
+            code, own = part.codes[position], rivals[classes == position]
+            pixels = np.append(winners[code][0], part.pixels[own])
+            times = np.append(winners[code][1], waits[own])
+            first = np.argsort(times)[: counts[code]]
+            winners[code] = pixels[first], times[first]
+            if len(first) == counts[code]:
+                latest[code] = times[first[-1]]
+    return [pixels for pixels, _ in winners.values()]
