@@ -4,7 +4,7 @@ python benchmarks/evaluation.py
 
 "Fits" is a plain loop that fits and predicts on the same five folds. `evaluate` is timed with its
 whole report printed, intervals included. Both run on one thread: on more, `evaluate` fits folds
-side by side, which would hide its own work. The search for spatial folds is not part of this.
+side by side, which would hide its own work. The last row includes the search for kNNDM folds.
 """
 
 import common
@@ -26,9 +26,9 @@ def as_samples(X, y, groups):
     return ge.Samples(table, pd.Series(y, index), coords, pd.DataFrame(), {}, grid)
 
 
-def compare(name, model, samples):
+def compare(name, model, samples, cv=5):
     def evaluate(model=model):
-        report = ge.evaluate(model, samples, cv=5, n_jobs=1)
+        report = ge.evaluate(model, samples, cv=cv, n_jobs=1)
         return report, str(report)
 
     # A small model draws the same folds, and loads what both sides need.
@@ -46,15 +46,19 @@ def compare(name, model, samples):
 
 
 def main():
-    X, classes, values = common.training_set(common.read_scene(common.CORNER), rows=4000)
-    rows, options = np.arange(len(X)), {"n_estimators": 50, "random_state": 0, "n_jobs": 1}
+    X, classes, values = common.training_set(common.read_scene(common.CORNER), rows=3000)
+    rows, options = np.arange(len(X)), {"n_estimators": 30, "random_state": 0, "n_jobs": 1}
     polygons = np.argsort(np.argsort(classes, kind="stable")) // 20
-    common.print_head("4,000 rows, five folds", "`evaluate`, seconds", "Fits", "More")
+    common.print_head("Five folds", "`evaluate`, seconds", "Fits", "More")
     forest = ge.RandomForestClassifier(**options)
-    compare("Random forest, 8 classes, 200 groups", forest, as_samples(X, classes, polygons))
+    compare("Random forest, 3,000 rows in 150 groups", forest, as_samples(X, classes, polygons))
     booster = ge.LightGBMClassifier(**options)
-    compare("LightGBM, 8 classes, points", booster, as_samples(X, classes, rows))
-    compare("Extra trees, values", ge.ExtraTreesRegressor(**options), as_samples(X, values, rows))
+    compare("LightGBM, 3,000 points", booster, as_samples(X, classes, rows))
+    compare(
+        "Extra trees, 3,000 values", ge.ExtraTreesRegressor(**options), as_samples(X, values, rows)
+    )
+    demo = ge.RasterStack(ge.datasets.demo_scene()).sample(ge.datasets.demo_labels(), "cover")
+    compare('Random forest, the demo polygons, `cv="auto"`', forest, demo, cv="auto")
 
 
 if __name__ == "__main__":

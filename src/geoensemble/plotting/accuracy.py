@@ -111,6 +111,8 @@ def draw_folds(
     ax = ax or panels(1)[0]
     numbers = np.unique(folds)
     style: dict[str, Any] = {"s": np.clip(12_000 / len(x), 6, 36), "linewidths": 0}
+    if ax.images:  # a halo sets the points off from the map beneath
+        ax.scatter(x, y, s=style["s"] + 40, color="white", linewidths=0)
     if len(numbers) <= len(_MARKERS):
         colours = np.array(dot_colours(len(numbers))) / 255
         dots = [
@@ -132,5 +134,6 @@ def draw_folds(
 
 
 def _set_title(ax: Axes, title: str) -> None:
-    set_title(ax, textwrap.fill(title, 60))
+    lines = title.replace(" (", "\n(", 1).splitlines()
+    set_title(ax, "\n".join(textwrap.fill(line, 60) for line in lines))
     ax.title.set_fontsize("medium")

@@ -78,15 +78,11 @@ class Estimate:
     def mean(self) -> "Estimate":
         """The plain mean over the classes or targets that have a value."""
         known = ~np.isnan(self.value)
-        values = self.values[:, known]
-        # A class that goes with its only group says nothing of the others' spread.
-        if len(values) > 2:
-            values = np.where(np.isnan(values), values[0], values)
-        count = self.count[known]
+        values, count = self.values[:, known], self.count[0]
         if self.scale == "share":  # classes rest on different groups, targets on the same
-            count = ratio(len(count) ** 2, (1 / count).sum())
-        else:
-            count = self.count[0]
+            count = ratio(known.sum() ** 2, (1 / self.count[known]).sum())
+            if len(values) > 2:  # a class that goes with its only group must not void the rest
+                values = np.where(np.isnan(values), values[0], values)
         return replace(self, values=ratio(values.sum(axis=1), known.sum()), count=count)
 
     def interval(self) -> tuple[np.ndarray, np.ndarray]:
