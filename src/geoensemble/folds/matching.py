@@ -18,6 +18,9 @@ from geoensemble.folds.targets import Targets
 
 CANDIDATES = 30
 SIGNIFICANCE = 0.05
+# Some random samples fail the test by chance. Clusters must also bring the distances nearer than
+# random folds do, by this share of the map's mean distance.
+CLEAR_GAIN = 0.05
 MOST_LEAVES = 2000  # Ward's clustering takes the square of this in time and memory
 # Distances are measured from some rows, to others and one of each group.
 MEASURED_ROWS, REFERENCE_ROWS, REFERENCE_GROUPS = 1000, 2000, 20_000
@@ -65,14 +68,15 @@ def match_distances(
         found = _across(places, of_row, measured, reference)
         return Match([], clusters, wanted, found), of_row
 
-    options = [judge(dealt, None)]
+    best, of_row = judge(dealt, None)
     # One row speaks for each group, as the test takes its values to be independent.
     speakers = one_each[:MEASURED_ROWS]
     if _is_clustered(_to_other_groups(places, units, speakers, reference), wanted):
-        options += [
-            judge(*each) for each in _clustered_folds(places[free], tested, n_splits, random)
-        ]
-    best, of_row = min(options, key=lambda option: option[0].mismatch)
+        least = best.mismatch - CLEAR_GAIN * wanted.mean()
+        for candidate in _clustered_folds(places[free], tested, n_splits, random):
+            match, folds = judge(*candidate)
+            if match.mismatch < least:
+                best, of_row, least = match, folds, match.mismatch
     splits = [(np.flatnonzero(of_row != k), np.flatnonzero(of_row == k)) for k in range(n_splits)]
     return best._replace(splits=splits)
 

@@ -41,7 +41,8 @@ class SpatialFolds(Folds):
         """A copy for these rows, which knows them even once a pipeline has dropped their index."""
         bound = copy.copy(self)
         if carried_groups(X) is not None:
-            bound._unindexed = self._rows(X, None)
+            # They are checked now, before any step has changed their values.
+            bound._unindexed, bound._witness = self._rows(X, None), pd.DataFrame()
         return bound
 
     def _locate(self, X: Any, y: Any, groups: Any) -> tuple[np.ndarray, Targets]:

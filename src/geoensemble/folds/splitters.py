@@ -30,7 +30,8 @@ class Folds(BaseCrossValidator):
                 f"random_state={random_state!r} would give each copy of the splitter its own "
                 "folds. Give a whole number."
             )
-        self.n_splits, self.random_state = n_splits, random_state
+        self.n_splits: int = int(n_splits)
+        self.random_state: int | None = random_state
 
     def split(self, X: Any, y: Any = None, groups: Any = None) -> Iterator[Split]:
         """Yield the numbers of the training and test rows. `X` carries the groups."""

@@ -119,7 +119,7 @@ class Applicability:
     def _standardise(self, X: pd.DataFrame, weights: np.ndarray) -> None:
         """Give every band a variance of its weight squared; a categorical one, over all codes."""
         self.categories_: dict[str, np.ndarray] = {}
-        variances = []
+        variances: list[Any] = []
         for name, values in zip(X, _numbers(X), strict=True):
             if X[name].dtype == "category":
                 self.categories_[name], counts = np.unique(values, return_counts=True)
