@@ -35,8 +35,8 @@ def spread_among(model: Any, members: Sequence[Node], weights: Any = None) -> No
 def no_members(model: Any) -> ModelError:
     other = "margin= or entropy=" if is_classifier(model) else "a ConformalRegressor's intervals"
     return ModelError(
-        f"spread= compares two or more members that each predict the target, and this "
-        f"{type(model).__name__} has no such members (gradient boosting's trees only correct one "
+        f"spread= compares two or more members that each predict the target, and finds none in "
+        f"this {type(model).__name__} (gradient boosting's trees only correct one "
         f"another). Use a forest, bagging, AdaBoost, voting or stacking, or map {other}."
     )
 

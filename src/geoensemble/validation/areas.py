@@ -127,8 +127,10 @@ def _as_map_labels(seen: list[Any], labels: list[Any], names: dict[int, Any]) ->
     """The reference in the map's own terms. It may also name classes that the map lacks."""
     known = {*labels, *names.values()}
     # A column that was typed by hand, or had gaps, gives 3 as "3" or 3.0.
-    spellings = {key: label for code, label in names.items() for key in (code, str(code))}
-    spellings |= {key: label for label in known for key in (str(label), label)}
+    by_label = {key: label for label in known for key in (label, str(label))}
+    by_code = {key: label for code, label in names.items() for key in (code, str(code))}
+    # The whole column is read one way, since the code 1 may also pass for the label True.
+    spellings = max(by_label, by_code, key=lambda way: sum(label in way for label in seen))
     seen = [spellings.get(label, label) for label in seen]
     strange = list(dict.fromkeys(label for label in seen if label not in known))
     if known.isdisjoint(seen):

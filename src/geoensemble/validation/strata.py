@@ -15,7 +15,7 @@ from geoensemble.raster.pixel_areas import PixelAreas
 from geoensemble.raster.stack import RasterStack
 
 # The same for every file, so that a seed draws the same points however the map is stored.
-_WINDOW = TILE, 8 * TILE
+_WINDOW = TILE, 4 * TILE
 _CACHE_BYTES = 64 << 20
 
 
