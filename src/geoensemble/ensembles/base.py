@@ -19,8 +19,8 @@ from geoensemble.errors import BandError, LabelError, OptionError
 from geoensemble.folds.fitting import class_totals
 from geoensemble.folds.nesting import LARGEST_SEED
 from geoensemble.folds.targets import Targets, read_targets, target_names
-from geoensemble.seeds import random_state_of
 from geoensemble.grouping import carried_groups
+from geoensemble.seeds import random_state_of
 from geoensemble.threads import thread_count
 
 Kind = TypeVar("Kind", bound=type)

@@ -11,8 +11,8 @@ from sklearn.model_selection import BaseCrossValidator
 from geoensemble.errors import FoldError, OptionError
 from geoensemble.folds.splitting import Split, group_folds
 from geoensemble.folds.targets import Targets, read_groups
-from geoensemble.raster.caps import check_seed
 from geoensemble.raster.samples import holds_classes
+from geoensemble.seeds import check_seed
 
 
 class Folds(BaseCrossValidator):

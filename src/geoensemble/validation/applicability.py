@@ -14,9 +14,9 @@ from geoensemble.engine.description import is_fitted, matching_columns
 from geoensemble.errors import BandError, FoldError, LabelError, ModelError, OptionError
 from geoensemble.folds.splitting import Split
 from geoensemble.folds.targets import read_targets
-from geoensemble.raster.caps import check_seed
 from geoensemble.raster.names import list_names
 from geoensemble.raster.samples import Samples, holds_classes
+from geoensemble.seeds import check_seed
 from geoensemble.validation.band_weights import given_weights, model_weights
 from geoensemble.validation.protocols import outer_splits
 

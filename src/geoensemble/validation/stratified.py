@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from geoensemble.errors import OptionError
-from geoensemble.raster.caps import check_seed
 from geoensemble.raster.fetching import check_rows
 from geoensemble.raster.names import list_names
+from geoensemble.seeds import check_seed
 from geoensemble.validation.strata import Strata
 
 LEAST_POINTS = 2  # a class's variance needs them
