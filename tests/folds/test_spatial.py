@@ -174,3 +174,16 @@ BAD = {
 def test_bad_options_are_named(fields, message):
     with pytest.raises(ge.GeoensembleError, match=message):
         list(BAD[message](fields).split(fields.X))
+
+
+@every_splitter
+def test_a_splitter_inside_a_member_finds_the_rows_of_each_fold(fields, make):
+    tree = DecisionTreeClassifier(random_state=0)
+    search = GridSearchCV(tree, {"max_depth": [1, 3]}, cv=make(fields))
+    stack = ge.StackingClassifier([("tuned", search), ("plain", tree)], cv=2, n_jobs=1)
+    stack.set_params(final_estimator=search)
+    train = fields.split()[0]
+    inside = stack.fit(train.X, train.y).estimators_[0].cv_results_["mean_test_score"]
+    assert inside == pytest.approx(search.fit(train.X, train.y).cv_results_["mean_test_score"])
+    assert len(stack.predict(fields.X)) == len(fields)
+    assert len(ge.evaluate(stack, fields, cv=2, n_jobs=1).predictions) == len(fields)

@@ -41,12 +41,13 @@ class Features:
         categories = select_categories(self.categories, positions)
         names = None if self.names is None else [self.names[p] for p in positions]
         if isinstance(self.values, np.ndarray):
-            return Features(self.values[:, positions], names, categories)
-        return Features(self.values.iloc[:, positions], names, categories)
+            return Features(self.values[:, positions], names, categories, self.index)
+        return Features(self.values.iloc[:, positions], names, categories, self.index)
 
     def take(self, rows: np.ndarray) -> Features:
         """Some of the rows."""
-        return Features(take_rows(self.values, rows), self.names, self.categories)
+        index = None if self.index is None else self.index[rows]
+        return Features(take_rows(self.values, rows), self.names, self.categories, index)
 
     def beside(self, other: Features) -> Features:
         """These columns and then the other's."""
@@ -54,7 +55,8 @@ class Features:
         categories = {**self.categories, **{p + self.count: v for p, v in other.categories.items()}}
         columns = columns_of(self.values) + columns_of(other.values)
         values = pd.DataFrame(dict(enumerate(columns))) if categories else as_matrix(columns).T
-        return Features(values, names if len(set(names)) == len(names) else None, categories)
+        are_unique = len(set(names)) == len(names)
+        return Features(values, names if are_unique else None, categories, self.index)
 
     def encoded(self, step: Node) -> np.ndarray:
         """An array (rows, columns) of floats, made by the same step that prediction runs."""

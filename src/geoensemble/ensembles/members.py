@@ -64,7 +64,10 @@ def member_input(member: Any, features: Features) -> Table:
     by_name = any(isinstance(part, FunctionTransformer) for part in _parts(member))
     if by_name and features.names is not None and not features.categories:
         return features.table()
-    return features.encoded(encoding(features.categories, one_hot=True))
+    values = features.encoded(encoding(features.categories, one_hot=True))
+    if features.index is not None and nesting.spatial_parts(member):
+        return pd.DataFrame(values, features.index, copy=False)
+    return values
 
 
 def _refuse_categories_as_numbers(member: Any, table: pd.DataFrame) -> None:
@@ -102,6 +105,8 @@ def learner_of(name: str, member: Any, features: Features, method: Method, seed:
     """The member, ready to be fitted. It gets the seed unless it has its own."""
     member = nesting.unfitted_copy(member)
     nesting.set_seeds(member, seed)
+    if nesting.spatial_parts(member):  # while the bands have names, by which the rows are checked
+        nesting.tell_rows(member, features.table())
     return Learner(name, member, partial(take_rows, member_input(member, features)), method)
 
 

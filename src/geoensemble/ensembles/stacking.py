@@ -137,7 +137,7 @@ class _Stacking(Combiner):
     ) -> Features:
         outputs = range(targets.width) if targets.classes is None else targets.classes
         names = [f"{member}__{output}" for member in self._members for output in outputs]
-        meta = Features(np.hstack(list(predictions)), names, {})
+        meta = Features(np.hstack(list(predictions)), names, {}, bands.index)
         return meta.beside(bands) if self.passthrough else meta
 
     def _spread(self, read: Read) -> Node:

@@ -133,11 +133,15 @@ def fit_keywords(model: Any, name: str) -> list[str]:
     return [name] if has_fit_parameter(model, name) else []
 
 
+def spatial_parts(model: Any) -> list[Any]:
+    """The parts whose splitters must know where the rows lie."""
+    return [part for part in parts_of(model) if hasattr(getattr(part, "cv", None), "expecting")]
+
+
 def tell_rows(model: Any, X: Any) -> None:
     """Tell spatial splitters inside the model which rows come, as a pipeline drops their index."""
-    for part in parts_of(model):
-        if hasattr(getattr(part, "cv", None), "expecting"):
-            part.cv = part.cv.expecting(X)
+    for part in spatial_parts(model):
+        part.cv = part.cv.expecting(X)
 
 
 def keep_groups_whole(model: Any, targets: Targets) -> None:

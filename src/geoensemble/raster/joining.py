@@ -16,7 +16,7 @@ from geoensemble.label_text import refuse_twins
 from geoensemble.raster.footprints import Footprints, same_places
 from geoensemble.raster.grid import name_crs, reproject_points
 from geoensemble.raster.names import list_names
-from geoensemble.raster.runs import components
+from geoensemble.raster.runs import first_linked
 
 if TYPE_CHECKING:
     from geoensemble.raster.samples import Samples
@@ -48,7 +48,7 @@ def join(parts: list["Samples"], same_labels: bool) -> "Samples":
 def shared_groups(samples: "Samples", other: "Samples") -> np.ndarray:
     """The groups of `other` that are groups of `samples` too, or lie where one does."""
     if samples._origin == other._origin:
-        return np.intersect1d(samples.groups, other.groups)
+        return other.groups[np.isin(other._sites, samples._sites)]
     present = [np.unique(each.groups) for each in (samples, other)]
     tables = [
         [footprints.renumbered(groups, groups) for footprints in each._footprints]
@@ -75,8 +75,7 @@ def _regroup(
         count = max(count, numbers.max(initial=-1) + 1)
     pairs = np.empty((2, 0), int) if same_labels else same_places(places, parts[0].grid)
     # Groups in one place take the number of the first of them.
-    sets = components(count, pairs[0], pairs[1])
-    merged = np.unique(sets, return_index=True)[1][sets]
+    merged = first_linked(count, pairs[0], pairs[1])
     groups = np.concatenate([merged[part.groups + offsets[part._origin]] for part in parts])
     return groups, tuple(replace(f, groups=merged[f.groups]) for table in places for f in table)
 

@@ -34,3 +34,9 @@ def components(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
 
     links = coo_array((np.ones(len(these), bool), (these, those)), shape=(count, count))
     return connected_components(links, directed=False)[1].astype(np.int64)
+
+
+def first_linked(count: int, these: np.ndarray, those: np.ndarray) -> np.ndarray:
+    """For each of `count` things, the first of those that it is linked to, itself included."""
+    sets = components(count, these, those)
+    return np.unique(sets, return_index=True)[1][sets]

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
@@ -56,6 +57,13 @@ class Samples:
         """For each row, the position among the labels of its polygon, point or patch."""
         return np.asarray(self.X.index.get_level_values(GROUP_LEVEL))
 
+    @cached_property
+    def _sites(self) -> np.ndarray:
+        """The groups, with those that repeat a place as one: what a split must keep whole."""
+        from geoensemble.raster.sites import sites_of
+
+        return sites_of(self.groups, self._footprints)
+
     @property
     def crs(self) -> CRS | None:
         return self.grid.crs
@@ -77,7 +85,7 @@ class Samples:
     def split(
         self, test_size: float = 0.25, *, random_state: int | None = 0
     ) -> tuple["Samples", "Samples"]:
-        """Training and test samples that share no group.
+        """Training and test samples that share no group, and no repeated place.
 
         The test side gets about `test_size` of each class's rows. A class with two or more groups
         is on both sides; a class with one stays in training.
@@ -85,12 +93,15 @@ class Samples:
         if not isinstance(test_size, Real) or not 0 < test_size < 1:
             raise OptionError(f"test_size={test_size!r} is not a share. Give one between 0 and 1.")
         check_seed(random_state)
-        groups, firsts, sizes = np.unique(self.groups, return_index=True, return_counts=True)
+        # Where labels share a place, the rarest speaks for it, so that training keeps that class.
+        kinds = pd.factorize(pd.DataFrame(self.y).iloc[:, 0], use_na_sentinel=False)[0]
+        order = np.argsort(np.bincount(kinds)[kinds], kind="stable")
+        groups, firsts, sizes = np.unique(self._sites[order], return_index=True, return_counts=True)
         if len(groups) < 2:
             raise FoldError(
                 f"{len(groups)} group cannot be split with groups kept whole. Add labels."
             )
-        labels = self.y.iloc[firsts]
+        labels = self.y.iloc[order[firsts]]
         # Numbers that hardly repeat are counts rather than classes.
         most = len(groups) * 0.75 if np.asarray(labels).dtype.kind in "iuf" else len(groups) - 1
         is_stratified = holds_classes(labels) and labels.nunique() <= most
@@ -102,7 +113,7 @@ class Samples:
             if len(members) > 1:
                 shares = np.cumsum(sizes[members])[:-1] / sizes[members].sum()
                 is_test[members[: np.argmin(np.abs(shares - test_size)) + 1]] = True
-        rows = np.isin(self.groups, groups[is_test])
+        rows = np.isin(self._sites, groups[is_test])
         return self[~rows], self[rows]
 
     @classmethod

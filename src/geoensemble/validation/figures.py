@@ -20,7 +20,7 @@ def confusion(report: "Report", ax: "Axes | None") -> "Axes":
     matrix = report.confusion_matrix
     if matrix is None:
         raise _has_no_classes(report, "confusion matrix")
-    title = f"{report.model}: {in_words(report.metrics, 'accuracy', 'kappa')}"
+    title = f"{report.model}\n{in_words(report.metrics, 'accuracy', 'kappa')}"
     return draw_confusion(matrix.to_numpy(), matrix.index.tolist(), title, ax)
 
 

@@ -114,7 +114,7 @@ class Trial:
                 for position in range(self.targets.width)
                 for side, values in sides.items()
             }
-        columns |= {"fold": folds, "group": self.tested.groups[rows]}
+        columns |= {"fold": folds, "group": self.tested._sites[rows]}
         columns |= {axis: self.tested.coords[axis].to_numpy()[rows] for axis in ("x", "y")}
         return pd.DataFrame(columns, self.tested.X.index[rows])
 
