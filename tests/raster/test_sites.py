@@ -38,6 +38,16 @@ def test_splits_keep_the_visits_together(revisited):
     assert ge.Applicability(None, revisited, cv=5).fold_dissimilarity.min() > 0.02
 
 
+def test_an_estimators_own_folds_keep_the_visits_together(revisited):
+    for samples in revisited, revisited[::-1], ge.Samples.concat([revisited[::2], revisited[1::2]]):
+        stack = ge.StackingClassifier([("memory", MEMORY)], random_state=0).fit(
+            samples.X, samples.y
+        )
+        assert stack.n_groups_ == 100
+        assert stack.summary_.accuracy.item() < 0.65
+        assert len(set(samples.groups)) == 300
+
+
 def test_parting_the_visits_is_called_optimistic(revisited):
     with pytest.warns(ge.GeoensembleWarning, match="divide groups"):
         ge.evaluate(MEMORY, revisited, cv=KFold(shuffle=True, random_state=0))

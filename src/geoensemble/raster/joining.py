@@ -42,7 +42,8 @@ def join(parts: list["Samples"], same_labels: bool) -> "Samples":
         _origin=first._origin if len(tables) == 1 else uuid4(),
         _footprints=footprints,
         _domains=tuple(dict.fromkeys(each for part in parts for each in part._domains)),
-    )
+        _features=groups,
+    )._joining_sites()
 
 
 def shared_groups(samples: "Samples", other: "Samples") -> np.ndarray:

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
-from functools import cached_property
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 from uuid import UUID, uuid4
@@ -51,18 +50,25 @@ class Samples:
     _origin: UUID = field(default_factory=uuid4)
     _footprints: tuple["Footprints", ...] = ()
     _domains: tuple[Domain, ...] = ()  # the rasters that were sampled, for folds that suit them
+    _features: np.ndarray | None = None  # the groups, where the index holds sites instead
 
     @property
     def groups(self) -> np.ndarray:
         """For each row, the position among the labels of its polygon, point or patch."""
-        return np.asarray(self.X.index.get_level_values(GROUP_LEVEL))
+        return self._sites if self._features is None else self._features
 
-    @cached_property
+    @property
     def _sites(self) -> np.ndarray:
         """The groups, with those that repeat a place as one: what a split must keep whole."""
+        return np.asarray(self.X.index.get_level_values(GROUP_LEVEL))
+
+    def _joining_sites(self) -> "Samples":
+        """The same rows, with an index in which groups that repeat a place are one."""
         from geoensemble.raster.sites import sites_of
 
-        return sites_of(self.groups, self._footprints)
+        index = grouped_index(sites_of(self.groups, self._footprints))
+        X, y, coords = (part.set_axis(index) for part in (self.X, self.y, self.coords))
+        return replace(self, X=X, y=y, coords=coords, _features=self.groups)
 
     @property
     def crs(self) -> CRS | None:
@@ -78,9 +84,9 @@ class Samples:
         rows = _positions(rows, len(self))
         index = self.X.index[rows]
         if not index.is_unique:
-            index = grouped_index(self.groups[rows])
+            index = grouped_index(self._sites[rows])
         X, y, coords = (part.iloc[rows].set_axis(index) for part in (self.X, self.y, self.coords))
-        return replace(self, X=X, y=y, coords=coords)
+        return replace(self, X=X, y=y, coords=coords, _features=self.groups[rows])
 
     def split(
         self, test_size: float = 0.25, *, random_state: int | None = 0

@@ -53,7 +53,7 @@ def _tabulate(fetcher: Fetcher, claims: Claims, values: list[np.ndarray]) -> Sam
         grid=stack.grid,
         _footprints=claims.places(),
         _domains=(Domain(stack, fetcher.allow_missing),),
-    )
+    )._joining_sites()
 
 
 def _nothing_left(claims: Claims) -> LabelError:

@@ -78,9 +78,7 @@ class Applicability:
         check_seed(random_state)
         random = check_random_state(random_state)
         classify = holds_classes(samples.y) if model is None else _learns_classes(model)
-        targets = read_targets(
-            samples.X, samples.y, classify=classify, groups=samples._sites, is_checked=True
-        )
+        targets = read_targets(samples.X, samples.y, classify=classify, is_checked=True)
         splits, self.protocol = outer_splits(cv, samples, targets, random)
         is_complete = X.notna().all(axis=1).to_numpy()
         if is_complete.sum() < 2:

@@ -67,7 +67,7 @@ def prepare_trial(
 ) -> Trial:
     """Read the targets and divide the rows, before any model is looked at."""
     random = random_state_of(random_state)
-    targets = read_targets(samples.X, samples.y, classify=classify, groups=samples._sites)
+    targets = read_targets(samples.X, samples.y, classify=classify)
     with warnings.catch_warnings(record=True, action="always") as caught:
         if test is None:
             tested, truth = samples, targets
