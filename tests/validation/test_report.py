@@ -27,7 +27,7 @@ def test_class_statistics_are_scikit_learns():
     found = guesses(200, size=4)
     observed, predicted = found.predictions.observed, found.predictions.predicted
     areas = metrics.roc_auc_score(np.eye(3)[observed], found.probabilities, average=None)
-    expected = [*metrics.precision_recall_fscore_support(observed, predicted), areas]
+    expected = [*metrics.precision_recall_fscore_support(observed, predicted, average=None), areas]
     columns = ["users_accuracy", "producers_accuracy", "f1", "pixels", "auc"]
     np.testing.assert_allclose(found.by_class[columns].T, expected)
     assert found.metrics["f1"] == pytest.approx(expected[2].mean())
