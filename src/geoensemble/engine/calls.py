@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from geoensemble.engine.columns import float_dtype, in_parts
+from geoensemble.engine.columns import dense, float_dtype, in_parts
 from geoensemble.engine.description import (
     KNOWN_LIBRARIES,
     classes_of,
@@ -42,9 +42,7 @@ def _call_once(node: Call, columns: Columns) -> Columns:
     table = table_for(node.estimator, columns, node.categories)
     with nullcontext() if is_thread_safe(node.estimator) else _one_at_a_time:
         result = getattr(node.estimator, node.method)(table)
-    if hasattr(result, "toarray"):
-        result = result.toarray()
-    result = np.asarray(result).reshape(len(table), -1)
+    result = dense(result).reshape(len(table), -1)
     classes = classes_of(node.estimator) if node.method == "predict" else None
     if classes is None:
         return result.T

@@ -1,6 +1,7 @@
 """Tables as columns, and the precision in which they are computed."""
 
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -21,6 +22,11 @@ def _values(column: pd.Series) -> np.ndarray:
         dtype = np.result_type(np.float32, column.dtype.type)
         return column.to_numpy(dtype, na_value=np.nan)
     return np.asarray(column)
+
+
+def dense(matrix: Any) -> np.ndarray:
+    """An array, from a sparse matrix or from anything that NumPy takes."""
+    return matrix.toarray() if hasattr(matrix, "toarray") else np.asarray(matrix)
 
 
 def float_dtype(columns: Columns) -> np.dtype:

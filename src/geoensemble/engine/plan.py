@@ -194,6 +194,13 @@ def chain(*steps: Node) -> Chain:
     return Chain(tuple(step for part in parts for step in part))
 
 
+def widened(shares: Node, positions: np.ndarray, n_classes: int) -> Node:
+    """The shares of the classes at the positions, with shares of 0 for all others."""
+    if np.array_equal(positions, np.arange(n_classes)):
+        return shares
+    return chain(shares, Linear(np.eye(n_classes)[:, positions], np.zeros(n_classes)))
+
+
 def is_deep(node: Node) -> bool:
     """Whether the node has trees too large to try each split on each pixel."""
     return isinstance(node, Trees) and node.n_splits.max() >= SHALLOW_LEAVES

@@ -12,7 +12,16 @@ import numpy as np
 from sklearn.base import is_classifier
 
 from geoensemble.engine.derived import is_sklearn, look_through
-from geoensemble.engine.plan import Categories, Combine, Linear, Link, Node, Read, Select, chain
+from geoensemble.engine.plan import (
+    Categories,
+    Combine,
+    Link,
+    Node,
+    Read,
+    Select,
+    chain,
+    widened,
+)
 from geoensemble.engine.reading import offers_plan
 from geoensemble.errors import ModelError
 
@@ -75,6 +84,4 @@ def _opinion(model: Any, member: Any, read: Read, categories: Categories | None)
         )
     count, seen = len(model.classes_), np.asarray(member.classes_)
     vote = Combine((node,), "vote", n_classes=len(seen))
-    if len(seen) == count:
-        return vote
-    return chain(vote, Linear(np.eye(count)[:, seen.astype(int)], np.zeros(count)))
+    return vote if len(seen) == count else widened(vote, seen.astype(int), count)

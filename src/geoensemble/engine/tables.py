@@ -14,8 +14,6 @@ from geoensemble.engine.reading import offers_plan, read_without_engine
 from geoensemble.engine.sizing import MOST_ROWS, bytes_per_row
 from geoensemble.threads import thread_count, worker_pool
 
-__all__ = ["columns_of", "inputs_of", "predict_columns", "predict_table"]
-
 # Below this many rows, reading a model and loading the kernels costs more than it saves.
 LARGE_TABLE = 50_000
 BYTES_A_THREAD = 1 << 27

@@ -11,7 +11,7 @@ from sklearn.pipeline import Pipeline
 from sklearn.preprocessing import FunctionTransformer
 from sklearn.utils import get_tags
 
-from geoensemble.engine.plan import Categories, Combine, Linear, Method, Node, Read, chain
+from geoensemble.engine.plan import Categories, Combine, Method, Node, Read, chain, widened
 from geoensemble.engine.spread import read_spread
 from geoensemble.ensembles.features import Features, Table, encoding
 from geoensemble.errors import OptionError
@@ -128,9 +128,7 @@ def member_node(
         return node
     if method == "predict":
         node = Combine((node,), "vote", n_classes=len(fitted.present))
-    if np.array_equal(fitted.present, np.arange(fitted.width)):
-        return node
-    return chain(node, Linear(np.eye(fitted.width)[:, fitted.present], np.zeros(fitted.width)))
+    return widened(node, fitted.present, fitted.width)
 
 
 def member_spread(model: Any, categories: Categories, read: Read) -> Node:

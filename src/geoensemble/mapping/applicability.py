@@ -12,7 +12,6 @@ from geoensemble.mapping.progress import Progress
 from geoensemble.mapping.runner import Output, Path, PixelJob, run_windows
 from geoensemble.raster.layout import Layout
 from geoensemble.raster.map import Map
-from geoensemble.raster.stack import RasterStack
 from geoensemble.threads import thread_count
 from geoensemble.validation.applicability import Applicability
 
@@ -50,8 +49,7 @@ def applicability_map(
             "Give Applicability(model, samples)."
         )
     threads, budget = thread_count(n_jobs), parse_memory(memory)
-    stack = select_features(area, stack if isinstance(stack, RasterStack) else RasterStack(stack))
-    stack = stack if bounds is None else stack.clip(bounds)
+    stack = select_features(area, stack, bounds)
     for band in stack.bands:
         if band.name in area.categories_:
             refuse_interpolation(band)

@@ -18,8 +18,9 @@ from geoensemble.raster.reader import Block
 from geoensemble.raster.stack import RasterStack
 
 
-def select_features(model: Any, stack: RasterStack) -> RasterStack:
-    """The bands that the model needs, in its order."""
+def select_features(model: Any, source: Any, bounds: Any) -> RasterStack:
+    """The bands that the model needs, in its order, and within the bounds if there are any."""
+    stack = source if isinstance(source, RasterStack) else RasterStack(source)
     names = [stack.names[at] for at in matching_columns(model, stack.names, "the stack")]
     generic = [name for name in feature_names(model) or () if is_generic_name(name)]
     if generic and len(names) < len(stack.names):
@@ -28,7 +29,8 @@ def select_features(model: Any, stack: RasterStack) -> RasterStack:
             f"Names such as {generic[0]!r} do not prove that they are the same bands. "
             f"If they are, map stack.select({names})."
         )
-    return stack.select(names)
+    selection = stack.select(names)
+    return selection if bounds is None else selection.clip(bounds)
 
 
 def refuse_interpolation(band: Band) -> None:

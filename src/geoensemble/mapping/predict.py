@@ -93,8 +93,7 @@ def predict_map(
     (640, 640)
     """
     model, threads, budget = as_estimator(model), thread_count(n_jobs), parse_memory(memory)
-    stack = select_features(model, stack if isinstance(stack, RasterStack) else RasterStack(stack))
-    stack = stack if bounds is None else stack.clip(bounds)
+    stack = select_features(model, stack, bounds)
     _check_class_count(model)
     paths = {"probabilities": probabilities, "confidence": confidence, "margin": margin}
     paths |= {"entropy": entropy, "spread": spread, "lower": lower, "upper": upper}

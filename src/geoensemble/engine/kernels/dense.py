@@ -15,7 +15,7 @@ LANES = 32 if AVX512 else 8  # with four rows at a time, this fills half the reg
 ROWS = 4
 ROWS_A_BLOCK = 1 << 12
 POINTS_A_STEP = 64
-ACTIVATIONS = IDENTITY, RELU, LOGISTIC, TANH, EXPONENTIAL = range(5)
+IDENTITY, RELU, LOGISTIC, TANH, EXPONENTIAL = range(5)
 _load = loader(LANES)
 
 

@@ -10,7 +10,6 @@ from geoensemble.engine.plan import (
     Categories,
     Chain,
     Combine,
-    Linear,
     Link,
     Method,
     Node,
@@ -18,6 +17,7 @@ from geoensemble.engine.plan import (
     Read,
     Select,
     chain,
+    widened,
 )
 from geoensemble.engine.readers.common import require
 
@@ -32,16 +32,14 @@ def read_bagging(model: Any, read: Read, categories: Categories) -> Plan:
     return Plan.of_probabilities(mean) if is_classifier(model) else Plan.of_values(mean)
 
 
-def _shares(plan: Plan, member: Any, n_classes: int) -> Chain:
+def _shares(plan: Plan, member: Any, n_classes: int) -> Node:
     """A member's probabilities or its vote, widened to the classes that it did not see."""
     seen = np.asarray(member.classes_, int)
     if "predict_proba" in plan.heads:
         shares = plan.node("predict_proba")
     else:
         shares = chain(Combine((plan.node("predict"),), "vote", n_classes=len(seen)))
-    if len(seen) == n_classes:
-        return shares
-    return chain(shares, Linear(np.eye(n_classes)[:, seen], np.zeros(n_classes)))
+    return widened(shares, seen, n_classes)
 
 
 def read_adaboost(model: Any, read: Read, categories: Categories) -> Plan:

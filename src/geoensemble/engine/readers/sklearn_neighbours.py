@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from sklearn.base import is_classifier
 
+from geoensemble.engine.columns import dense
 from geoensemble.engine.plan import Call, Categories, Neighbours, Plan, Read
 from geoensemble.engine.readers.common import require
 
@@ -18,7 +19,7 @@ def read_neighbours(model: Any, read: Read, categories: Categories) -> Plan:
     require(model.weights in ("uniform", "distance", None), "its weights are a function")
     require(model.n_features_in_ <= MOST_FEATURES, f"it has over {MOST_FEATURES} features")
     require(model.n_neighbors <= model.n_samples_fit_, "it has too few samples")
-    points = model._fit_X.toarray() if hasattr(model._fit_X, "toarray") else model._fit_X
+    points = dense(model._fit_X)
     if is_classifier(model):
         require(not model.outputs_2d_, "it predicts several sets of classes")
         values = model._y[:, None] == np.arange(len(model.classes_))

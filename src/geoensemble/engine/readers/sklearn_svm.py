@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from geoensemble.engine.columns import dense
 from geoensemble.engine.plan import (
     Arithmetic,
     Categories,
@@ -24,24 +25,19 @@ from geoensemble.engine.readers.common import require
 def _decisions(model: Any, weights: np.ndarray) -> Node:
     require(model.kernel in ("rbf", "linear"), f"its kernel is {model.kernel!r}")
     require(len(model.support_), "it has no support vectors")
-    points = _dense(model.support_vectors_)
+    points = dense(model.support_vectors_)
     if model.kernel == "linear":
         return Linear(weights @ points, model._intercept_)
     return Kernel(points, float(model._gamma), weights, model._intercept_)
 
 
-def _dense(matrix: Any) -> np.ndarray:
-    """A model that was fitted to sparse rows keeps sparse arrays."""
-    return matrix.toarray() if hasattr(matrix, "toarray") else matrix
-
-
 def read_regressor(model: Any, read: Read, categories: Categories) -> Plan:
-    return Plan.of_values(_decisions(model, _dense(model._dual_coef_)))
+    return Plan.of_values(_decisions(model, dense(model._dual_coef_)))
 
 
 def read_classifier(model: Any, read: Read, categories: Categories) -> Plan:
     """There is a decision for each pair of classes, from the support vectors of both."""
-    count, coefficients = len(model.classes_), _dense(model._dual_coef_)
+    count, coefficients = len(model.classes_), dense(model._dual_coef_)
     require(len(model._n_support) == count, "a class had no weight")
     owner = np.repeat(np.arange(count), model._n_support)
     weights = [
